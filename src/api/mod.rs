@@ -1,0 +1,60 @@
+//! The `SdewanApplication` resource and the names that users' manifests rely on. Depends on kube's derive alone.
+
+mod reason;
+mod spec;
+mod status;
+
+use kube::CustomResourceExt;
+pub use reason::Reason;
+pub use spec::{LabelRequirement, LabelSelector, SdewanApplication, Spec};
+pub use status::{
+    Condition, ExcludedPod, LISTED_PODS, Member, Note, ReplicaState, ReplicaStatus, State, Status, StatusPolicy,
+};
+
+pub const CRD_NAME: &str = "sdewanapplications.batch.sdewan.akraino.org";
+pub const PURPOSE_LABEL: &str = "sdewanPurpose";
+pub const FINALIZER: &str = "sdewan.akraino.org/steering";
+pub const UPSTREAM_FINALIZER: &str = "rule.finalizers.sdewan.akraino.org";
+/// Both the readiness gate and the annotation.
+pub const STEERED: &str = "sdewan.akraino.org/steered";
+/// Follows the addresses in the annotation of a pod that was let go with no rule.
+pub const RELEASED: &str = "released";
+/// How this program signs its writes, its Events and its Lease.
+pub const PROGRAM: &str = "sdewan-sync";
+/// The fields of `spec` that upstream's CRD lacks, and so hides.
+pub const OWN_FIELDS: [&str; 3] = ["cnfPurpose", "namespaceSelector", "network"];
+
+pub fn crd_yaml() -> Result<String, serde_saphyr::SerializeError> {
+    serde_saphyr::to_string(&SdewanApplication::crd())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_committed_crd_is_up_to_date() {
+        let committed = include_str!("../../crds/sdewanapplications.yaml");
+        assert!(committed == crd_yaml().unwrap(), "run `cargo xtask generate`");
+    }
+
+    fn undescribed(schema: &Value, path: &str) -> Vec<String> {
+        let fields = schema.get("items").unwrap_or(schema)["properties"].as_object().into_iter().flatten();
+        fields
+            .flat_map(|(name, field)| {
+                let path = format!("{path}.{name}");
+                undescribed(field, &path).into_iter().chain(field.get("description").is_none().then_some(path))
+            })
+            .collect()
+    }
+
+    #[test]
+    fn every_field_is_described() {
+        let crd = serde_json::to_value(SdewanApplication::crd()).unwrap();
+        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        assert!(OWN_FIELDS.iter().all(|field| schema["properties"]["spec"]["properties"][field].is_object()));
+        assert_eq!(undescribed(schema, ""), [""; 0]);
+    }
+}

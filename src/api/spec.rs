@@ -1,0 +1,110 @@
+//! What a user writes. Doc comments here are what `kubectl explain` prints.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Status;
+
+const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+
+/// Which pods belong to the application, and which CNF steers them.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "batch.sdewan.akraino.org",
+    version = "v1alpha1",
+    kind = "SdewanApplication",
+    namespaced,
+    status = "Status",
+    doc = "A set of pods whose traffic an SD-WAN CNF steers into the WAN.",
+    printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
+    printcolumn = r#"{"name": "CNF", "type": "string", "jsonPath": ".status.cnf"}"#,
+    printcolumn = r#"{"name": "Pods", "type": "string", "jsonPath": ".status.pods", "description": "Steered of selected"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.namespaceSelector) || !has(self.appNamespace) || size(self.appNamespace) == 0",
+    "message": "set appNamespace or namespaceSelector, not both",
+}]))]
+pub struct Spec {
+    /// The application's pods, by label. `{}` selects every pod. Left out, it selects none and status says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_selector: Option<LabelSelector>,
+
+    /// The namespace of the pods. Left out, it is every namespace that this resource may select from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$"))]
+    pub app_namespace: Option<String>,
+
+    /// The namespaces of the pods, by label, in place of appNamespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+
+    /// The sdewanPurpose of the CNF. It wins over this resource's sdewanPurpose label. Upstream's manager leaves a resource alone that has this field and no such label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(LABEL_VALUE))]
+    pub cnf_purpose: Option<String>,
+
+    /// A Multus or Nodus network, as `name` or `namespace/name`. The pods' addresses on it are steered in place of their primary ones. Needs the controller's --secondary-cidrs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317), pattern(r"^(([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]*)?$"))]
+    pub network: Option<String>,
+
+    /// Accepted and kept for existing manifests. It has no effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_port: Option<String>,
+
+    /// Accepted and kept for existing manifests. It has no effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cnf_port: Option<String>,
+}
+
+// Kubernetes' own selector type has no bounds, and the API server refuses CEL rules over unbounded lists.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    /// Labels that must all be present with these values. At most 64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend(
+        "maxProperties" = 64,
+        "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": LABEL_VALUE},
+        "x-kubernetes-validations" = [{
+            "rule": format!("self.all(key, key.matches('{LABEL_KEY}'))"),
+            "message": "each key must be a valid label key, such as app or example.com/tier",
+        }],
+    ))]
+    pub match_labels: Option<BTreeMap<String, String>>,
+
+    /// Requirements that must all hold. At most 64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub match_expressions: Option<Vec<LabelRequirement>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(self.operator in ['In', 'NotIn']) || (has(self.values) && size(self.values) > 0)",
+    "message": "In and NotIn need at least one value",
+}, {
+    "rule": "!(self.operator in ['Exists', 'DoesNotExist']) || !has(self.values) || size(self.values) == 0",
+    "message": "Exists and DoesNotExist take no values",
+}]))]
+pub struct LabelRequirement {
+    /// The label's key.
+    #[schemars(length(max = 317), pattern(LABEL_KEY))]
+    pub key: String,
+
+    /// In, NotIn, Exists or DoesNotExist. NotIn also matches where the label is absent.
+    #[schemars(extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist"]))]
+    pub operator: String,
+
+    /// One to 1024 values for In and NotIn; none for Exists and DoesNotExist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), inner(length(max = 63), pattern(LABEL_VALUE)))]
+    pub values: Option<Vec<String>>,
+}

@@ -1,0 +1,193 @@
+//! What the controller reports. Doc comments here are what `kubectl explain` prints.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How many members, and how many excluded pods, a status lists.
+pub const LISTED_PODS: usize = 100;
+
+/// Where the application stands on its CNF.
+#[derive(Clone, Debug, Default, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+// GitOps tools take a resource with no status for ready.
+#[schemars(extend("default" = {"observedGeneration": -1, "state": "Unknown status"}))]
+pub struct Status {
+    /// `In Sync`, `Trying to apply`, `Being delete`, or `Unknown status` until the controller has seen the resource.
+    #[schemars(with = "String")]
+    pub state: State,
+    /// The cause of any state but `In Sync`, and what to do about it. With `In Sync`, advice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The last generation that was `In Sync`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_generation: Option<i64>,
+    /// When the state last became `In Sync`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
+    pub applied_time: Option<String>,
+    /// One condition, `Ready`, which is `True` exactly when the state is `In Sync`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The name of the CNF's Deployment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cnf: Option<String>,
+    /// The namespace of the CNF's Deployment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cnf_namespace: Option<String>,
+    /// steeredPods/selectedPods, for display.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pods: Option<String>,
+    /// How many pods the selectors match: the members and the excluded ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selected_pods: Option<i64>,
+    /// How many of the selected pods have an address to steer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_pods: Option<i64>,
+    /// How many members have their rules on every ready replica.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steered_pods: Option<i64>,
+    /// The members, those not steered first. At most 100 are listed; memberPods counts them all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Member>,
+    /// Selected pods that cannot be steered, and why. At most 100 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded: Vec<ExcludedPod>,
+    /// Each replica of the CNF.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<ReplicaStatus>,
+    /// What the controller's flags allow this application.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<StatusPolicy>,
+}
+
+impl Status {
+    pub fn ready(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == "Ready")
+    }
+}
+
+/// Upstream's words.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub enum State {
+    #[serde(rename = "In Sync")]
+    InSync,
+    Idle,
+    #[serde(rename = "Trying to apply")]
+    Applying,
+    #[serde(rename = "Being delete")]
+    Deleting,
+    #[default]
+    #[serde(rename = "Unknown status", other)]
+    Unknown,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// `Ready`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// `True` or `False`.
+    pub status: String,
+    /// The cause in one word. The troubleshooting page has an entry for each.
+    pub reason: String,
+    /// The cause, and what to do about it.
+    pub message: String,
+    /// The generation that this condition describes.
+    pub observed_generation: i64,
+    /// When `status` last changed.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub name: String,
+    /// The addresses that get a rule.
+    pub addresses: Vec<String>,
+    /// Whether there is a ready replica and every ready one holds the pod's rules.
+    pub steered: bool,
+    /// The replicas that are not known to hold the pod's rules.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_on: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+pub struct ExcludedPod {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub name: String,
+    /// The cause in one word.
+    pub reason: String,
+    /// The cause in full.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    /// The name of the CNF's pod.
+    pub name: String,
+    /// The address at which the controller reaches it.
+    pub address: String,
+    /// Whether the pod is ready. Only ready replicas decide the application's state.
+    pub ready: bool,
+    /// `InSync`, `Syncing` or `Failing`.
+    #[schemars(with = "String")]
+    pub state: ReplicaState,
+    /// The kind of API that it has: `uci`, `file` or `lists-only`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cnf_generation: Option<String>,
+    /// Why it is failing, in one word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Why it is failing, and what to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// Advice that does not change the state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Hash, PartialEq, Serialize)]
+pub enum ReplicaState {
+    InSync,
+    Syncing,
+    #[serde(other)]
+    Failing,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+pub struct Note {
+    /// The subject in one word.
+    pub reason: String,
+    /// What was seen, and what to do.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StatusPolicy {
+    /// Whether the application may select pods in its own namespace only.
+    pub confined: bool,
+    /// The ranges in which addresses on spec.network count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secondary_cidrs: Vec<String>,
+}

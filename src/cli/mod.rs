@@ -1,0 +1,125 @@
+//! Arguments and output, a file for each command. May use every other module.
+
+mod explain;
+mod release;
+mod run;
+mod wait;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::{ArgAction, CommandFactory, FromArgMatches, builder::BoolishValueParser};
+
+use crate::api;
+
+/// Keeps an SD-WAN CNF's rules equal to the pods of each SdewanApplication
+#[derive(clap::Parser)]
+#[command(name = api::PROGRAM, version)]
+pub enum Command {
+    /// Run the controller
+    Run(run::Args),
+    /// Say where a pod is steered, or why it is not
+    Explain(explain::Args),
+    /// In an init container: wait until the pod is steered
+    Wait(wait::Args),
+    /// Free every application of this controller's finalizer, once the controller is stopped
+    Release(release::Args),
+    /// Print the CustomResourceDefinition
+    Crd,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Gives each flag that has no environment variable one: `--dry-run` has `SDEWAN_SYNC_DRY_RUN`.
+fn command() -> clap::Command {
+    let with_variable = |arg: clap::Arg| {
+        let Some(flag) = arg.get_long().filter(|_| arg.get_env().is_none()) else { return arg };
+        let variable = format!("SDEWAN_SYNC_{}", flag.to_uppercase().replace('-', "_"));
+        let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
+        if is_switch { arg.value_parser(BoolishValueParser::new()) } else { arg }.env(variable)
+    };
+    Command::command().mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
+}
+
+pub fn parse() -> Command {
+    Command::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run(args) => args.run().await?,
+            Self::Explain(args) => args.run().await?,
+            Self::Wait(args) => args.run().await?,
+            Self::Release(args) => args.run().await?,
+            Self::Crd => io::stdout().write_all(api::crd_yaml()?.as_bytes())?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command(), api::PROGRAM, &mut script);
+                io::stdout().write_all(&script)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// JSON escapes only some control characters, and this may be read on a terminal.
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", crate::text::printable_json(&serde_json::to_string_pretty(value)?))?)
+}
+
+/// As when the output is piped to `head`.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Plain seconds, as upstream's flags have, or Go's `1m30s`.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    let go_form = || text.parse::<kube::core::Duration>().ok().filter(|it| !it.is_negative()).map(Duration::from);
+    let parsed = text.parse().ok().map(Duration::from_secs).or_else(go_form);
+    parsed
+        .filter(|it| !it.is_zero() && *it <= LONGEST)
+        .ok_or("expected a time above zero and under a year, such as 30, 30s or 5m")
+}
+
+/// The name goes into a URL's path, so it is checked here.
+fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    let is_name =
+        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.len() <= 253 && text.chars().all(is_allowed);
+    is_name.then(|| text.to_owned()).ok_or("expected a Kubernetes name: lower-case letters, digits, '-' and '.'")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_has_an_environment_variable_and_is_in_the_manual() {
+        let manual = include_str!("../../docs/reference.md");
+        command().debug_assert();
+        for arg in command().get_subcommands().flat_map(clap::Command::get_arguments) {
+            let Some(flag) = arg.get_long() else { continue };
+            assert!(arg.get_env().is_some() && manual.contains(&format!("--{flag}")), "--{flag}");
+        }
+    }
+
+    #[test]
+    fn times_are_seconds_or_go_durations() {
+        assert_eq!(["30", "30s", "0.5m"].map(duration), [Ok(Duration::from_secs(30)); 3]);
+        for bad in ["0", "-5s", "soon", "", "18446744073709551615"] {
+            assert!(duration(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! `wait`: holds a pod's start until its annotation says that it is steered. Needs no token and no network.
+
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    api,
+    text::{excerpt, joined},
+};
+
+/// The kubelet swaps a link to update the file, so it is opened afresh each time.
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The downward API file that holds the pod's sdewan.akraino.org/steered annotation
+    #[arg(long, value_name = "PATH")]
+    file: PathBuf,
+
+    /// How long to wait
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = super::duration)]
+    timeout: Duration,
+
+    /// The pod's current addresses. A value that has none of them is from another sandbox, and is not accepted
+    #[arg(long, value_name = "IP", env = "POD_IPS", value_delimiter = ',')]
+    address: Vec<String>,
+
+    /// On timeout, let the pod start anyway
+    #[arg(long)]
+    fail_open: bool,
+}
+
+fn words(value: &str) -> impl Iterator<Item = &str> {
+    value.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
+}
+
+fn accept(value: &str, addresses: &[IpAddr]) -> Result<(), String> {
+    if words(value).next().is_none() {
+        Err("is empty".into())
+    } else if addresses.is_empty()
+        || words(value).filter_map(|word| word.parse().ok()).any(|it| addresses.contains(&it))
+    {
+        Ok(())
+    } else {
+        Err(format!("holds \"{}\", which is not for {}", excerpt(value.trim(), 100), joined(addresses, " or ")))
+    }
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let parse =
+            |word: &str| word.parse().with_context(|| format!("--address or POD_IPS: \"{word}\" is no address"));
+        let addresses: Vec<IpAddr> =
+            self.address.iter().flat_map(|it| words(it)).map(parse).collect::<Result<_, _>>()?;
+        // As a container's first process, this one would otherwise ignore SIGTERM.
+        let mut terminate = signal(SignalKind::terminate())?;
+        let deadline = Instant::now() + self.timeout;
+        let fault = loop {
+            let read = std::fs::read_to_string(&self.file).map_err(|error| format!("cannot be read ({error})"));
+            match read.and_then(|value| accept(&value, &addresses).map(|()| value)) {
+                Ok(value) => {
+                    let is_released = words(&value).any(|word| word == api::RELEASED);
+                    let outcome = if is_released { "released with no rule" } else { "steered" };
+                    eprintln!("{outcome}: {}", excerpt(value.trim(), 100));
+                    return Ok(());
+                }
+                Err(fault) if Instant::now() >= deadline => break fault,
+                Err(_) if tokio::time::timeout(POLL, terminate.recv()).await.is_ok() => bail!("stopped while waiting"),
+                Err(_) => {}
+            }
+        };
+        let message = format!(
+            "the pod is not steered after {:?}: {} {fault}. Check that the pod lists the readiness gate {}, that the \
+             file projects the annotation of that name, and what `sdewan-sync explain` says of the pod",
+            self.timeout,
+            self.file.display(),
+            api::STEERED
+        );
+        if !self.fail_open {
+            bail!(message);
+        }
+        eprintln!("warning: {message}. Starting anyway, because of --fail-open");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_value_for_this_sandbox_is_accepted() {
+        let own: [IpAddr; 2] = ["10.0.0.1".parse().unwrap(), "fd00::1".parse().unwrap()];
+        for value in ["10.0.0.1", "10.0.0.1\n", "fd00:0::1,192.168.0.9", "10.0.0.1,released"] {
+            assert_eq!(accept(value, &own), Ok(()), "{value}");
+        }
+        for value in ["", " \n", "10.0.0.10", "110.0.0.1", "released", "10.0.0.2,released"] {
+            assert!(accept(value, &own).is_err(), "{value}");
+        }
+        assert_eq!(accept("10.0.0.2", &[]), Ok(()));
+    }
+}

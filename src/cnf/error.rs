@@ -1,0 +1,64 @@
+//! How a request to a replica fails. Each message completes "Replica X: ...".
+
+use crate::{api::Reason, text};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it cannot be reached ({0}); check the pod, and any NetworkPolicy between it and the controller")]
+    Unreachable(String),
+
+    #[error(
+        "its certificate does not verify ({0}); check ca.crt in the Secret that its cnf-cert-secret label names, \
+         restart the pod if that Secret changed, and set --cnf-server-name (chart value cnfServerName) if the \
+         certificate has another name"
+    )]
+    Certificate(String),
+
+    #[error(
+        "it refuses the login; check the password in the Secret that its cnf-account-secret label names, and \
+         restart the pod if that Secret changed, since a CNF reads it only as it starts"
+    )]
+    Login,
+
+    #[error("it answers {request} with status {status}; check the CNF's log and version")]
+    Status { request: String, status: u16 },
+
+    #[error("its reply to {request} {problem}; check that the pod is a CNF, and its log")]
+    Nonsense { request: String, problem: String },
+}
+
+impl Error {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Unreachable(_) => Reason::Unreachable,
+            Self::Certificate(_) => Reason::BadCertificate,
+            Self::Login => Reason::LoginRefused,
+            Self::Status { .. } | Self::Nonsense { .. } => Reason::BadReply,
+        }
+    }
+
+    /// The label under which the request is counted.
+    pub fn outcome(&self) -> &'static str {
+        match self {
+            Self::Unreachable(_) => "unreachable",
+            Self::Certificate(_) => "bad_certificate",
+            Self::Login => "login_refused",
+            Self::Status { .. } => "error_status",
+            Self::Nonsense { .. } => "bad_reply",
+        }
+    }
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        use rustls::{CertificateError::*, Error::InvalidCertificate};
+        match text::causes(&error).find_map(|cause| cause.downcast_ref()) {
+            // These two quote the current time, which would rewrite status on every attempt.
+            Some(InvalidCertificate(ExpiredContext { .. })) => Self::Certificate("it has expired".into()),
+            Some(InvalidCertificate(NotValidYetContext { .. })) => Self::Certificate("it is not valid yet".into()),
+            Some(InvalidCertificate(_)) => Self::Certificate(text::root_cause(&error)),
+            _ if error.is_timeout() => Self::Unreachable("no answer in time".into()),
+            _ => Self::Unreachable(text::root_cause(&error)),
+        }
+    }
+}

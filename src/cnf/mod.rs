@@ -1,0 +1,77 @@
+//! The CNF's HTTP API: session, TLS and every generation. Speaks in `plan`'s values and knows nothing of Kubernetes.
+//!
+//! docs/cnf.md describes the API and its traps.
+
+mod error;
+mod lanes;
+mod session;
+pub mod wire;
+
+use std::net::IpAddr;
+
+pub use error::Error;
+pub use session::Session;
+
+/// How to reach any replica.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Reaching the CNF")]
+pub struct Dialling {
+    /// The API's port on replicas that have Secret labels
+    #[arg(long, value_name = "PORT", default_value_t = 443)]
+    cnf_https_port: u16,
+
+    /// The API's port on replicas that have none
+    #[arg(long, value_name = "PORT", default_value_t = 80)]
+    cnf_http_port: u16,
+
+    /// The name that a replica's certificate must have; {ip} is its address with dashes. It is never looked up
+    #[arg(long, value_name = "NAME", default_value = "{ip}.{namespace}.pod.cluster.local", value_parser = name_template)]
+    cnf_server_name: String,
+}
+
+fn fill(template: &str, address: IpAddr, namespace: &str) -> String {
+    template.replace("{ip}", &address.to_string().replace(['.', ':'], "-")).replace("{namespace}", namespace)
+}
+
+fn name_template(template: &str) -> Result<String, &'static str> {
+    let example = fill(template, [10, 0, 0, 1].into(), "default");
+    match rustls::pki_types::DnsName::try_from(example) {
+        Ok(_) => Ok(template.to_owned()),
+        Err(_) => Err("expected a DNS name, such as {ip}.default.pod.cluster.local"),
+    }
+}
+
+pub struct Endpoint {
+    address: IpAddr,
+    server_name: String,
+    https_port: u16,
+    http_port: u16,
+}
+
+impl Dialling {
+    pub fn endpoint(&self, address: IpAddr, namespace: &str) -> Endpoint {
+        let server_name = fill(&self.cnf_server_name, address, namespace);
+        Endpoint { address, server_name, https_port: self.cnf_https_port, http_port: self.cnf_http_port }
+    }
+}
+
+/// Has no `Debug`, so that it cannot reach a log.
+#[derive(Clone, Default, PartialEq)]
+pub struct Credentials {
+    pub password: String,
+    /// PEM. With none, the API is plain HTTP.
+    pub ca: Option<Vec<u8>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_server_name_is_a_dns_name_and_nothing_more() {
+        assert_eq!(fill("{ip}.{namespace}.pod", [10, 1, 2, 3].into(), "edge"), "10-1-2-3.edge.pod");
+        for bad in ["", "10.0.0.1", "cnf/path", "user@cnf", "cnf:443", "{pod}.local"] {
+            assert!(name_template(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The name of a namespaced object, cheap to copy.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+/// `namespace/name` in one allocation, so that keys sort by namespace.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Key(Arc<str>);
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self(format!("{namespace}/{name}").into())
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0.split_once('/').map_or("", |(namespace, _)| namespace)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, name)| name)
+    }
+
+    /// Every key in the namespace, or every key at all.
+    pub fn range(namespace: Option<&str>) -> Range<Self> {
+        let (prefix, last) = (namespace.map_or(String::new(), |namespace| format!("{namespace}/")), char::MAX);
+        Self(prefix.as_str().into())..Self(format!("{prefix}{last}").into())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}

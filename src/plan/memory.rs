@@ -1,0 +1,137 @@
+//! Who owns what, where one reading of a replica cannot tell. Losing this memory never costs a running pod its rule.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use super::{Generation, List, ListName, Rule, Snapshot, Write, held::Held};
+
+/// What the applications on a CNF make of a list that is not ours.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Claim {
+    /// No application has its name.
+    None,
+    /// An application has its name, but may not touch all of its addresses.
+    Denied,
+    TakeOver,
+    /// Its application is being deleted, so it goes even if someone is still writing it.
+    Remove,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    Denied,
+    /// We took it over once, and it came back.
+    Contested,
+    /// Deleting it would corrupt the file store.
+    SharedStore,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// Addresses that a record or a write of ours named, and that may have a rule with no record.
+    ours: BTreeSet<Ipv4Addr>,
+    /// Rules removed since the last reading.
+    removed: BTreeMap<Ipv4Addr, Vec<u32>>,
+    /// Rules that look like ours and are not: the kernel shows them twice, or they outlived their removal.
+    immovable: BTreeSet<Rule>,
+    /// Takeovers under way. They finish even if a member leaves meanwhile.
+    adopting: Vec<List>,
+    adopted: BTreeSet<ListName>,
+    pub refused: Vec<(String, Refusal)>,
+}
+
+impl Memory {
+    pub fn was_ours(&self, address: Ipv4Addr) -> bool {
+        self.ours.contains(&address)
+    }
+
+    pub fn immovable(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.immovable.iter().map(|rule| rule.address)
+    }
+
+    pub fn begin(&mut self, write: &Write) {
+        for address in write.addresses() {
+            self.ours.insert(*address);
+            if matches!(write, Write::AddList(_) | Write::AddPin(Rule { priority: 0, .. })) {
+                self.removed.remove(address);
+            } else if let (Write::AddPin(pin), Some(removed)) = (write, self.removed.get_mut(address)) {
+                removed.retain(|&priority| priority != pin.priority);
+            }
+        }
+    }
+
+    pub fn confirm(&mut self, write: &Write, before: &Held) {
+        match write {
+            Write::DeletePin(pin) => {
+                if let Some(rule) = before.taken_by(*pin) {
+                    self.removed.entry(rule.address).or_default().push(rule.priority);
+                }
+            }
+            Write::DeleteList(list) if !list.name.is_ours() => {
+                self.adopting.retain(|adopting| adopting.name != list.name);
+                self.adopted.insert(list.name.clone());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn interpret(&mut self, snapshot: Snapshot, believed: &Held, claim: impl Fn(&List) -> Claim) -> Held {
+        let mut held = Held::new(snapshot.generation, snapshot.floor);
+        let safe_to_delete =
+            snapshot.generation == Generation::Uci || (snapshot.lists.len() == 1 && !snapshot.lists_are_garbled);
+        self.sort_lists(snapshot.lists, safe_to_delete, &mut held, claim);
+        self.sort_rules(snapshot.rules, &mut held);
+        held.insert_foreign(snapshot.foreign);
+        for pin in snapshot.pins {
+            held.insert_pin(pin);
+        }
+        let unexplained =
+            |&address: &Ipv4Addr| held.has_rule(address) && !held.is_recorded(address) && !held.is_foreign(address);
+        self.ours = self.ours.iter().copied().chain(believed.recorded_addresses()).filter(unexplained).collect();
+        held
+    }
+
+    fn sort_lists(&mut self, lists: Vec<List>, safe_to_delete: bool, held: &mut Held, claim: impl Fn(&List) -> Claim) {
+        let adopting = std::mem::take(&mut self.adopting);
+        self.refused.clear();
+        for list in lists {
+            let claim = match list.name.is_ours() || adopting.contains(&list) {
+                true => Claim::Remove,
+                false => claim(&list),
+            };
+            let refusal = match claim {
+                Claim::None => None,
+                Claim::Denied => Some(Refusal::Denied),
+                _ if !safe_to_delete => Some(Refusal::SharedStore),
+                Claim::TakeOver if self.adopted.contains(&list.name) => Some(Refusal::Contested),
+                Claim::TakeOver | Claim::Remove => {
+                    self.adopting.extend((!list.name.is_ours()).then(|| list.clone()));
+                    held.insert_list(list);
+                    continue;
+                }
+            };
+            self.refused.extend(refusal.map(|refusal| (list.name.as_str().to_owned(), refusal)));
+            held.has_foreign_lists = true;
+            held.insert_foreign(list.addresses);
+        }
+    }
+
+    fn sort_rules(&mut self, mut rules: Vec<Rule>, held: &mut Held) {
+        let (removed, immovable) = (std::mem::take(&mut self.removed), std::mem::take(&mut self.immovable));
+        rules.sort_unstable();
+        for copies in rules.chunk_by(Rule::eq) {
+            let rule = copies[0];
+            let survived = removed.get(&rule.address).is_some_and(|removed| removed.contains(&rule.priority));
+            let is_immovable = copies.len() > 1 || survived || immovable.contains(&rule);
+            if is_immovable {
+                self.immovable.insert(rule);
+                held.occupy(rule.priority);
+            }
+            if copies.len() > 1 || !is_immovable {
+                held.insert_rule(rule);
+            }
+        }
+    }
+}

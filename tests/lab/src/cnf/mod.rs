@@ -1,0 +1,215 @@
+//! A simulated CNF on a loopback address of its own: HTTP or TLS, records, kernel rules, costs and faults.
+
+mod file;
+mod kernel;
+mod router;
+mod server;
+mod uci;
+
+use std::{
+    collections::BTreeSet,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+pub use kernel::{Change, Kernel, Transition};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+pub use router::{Generation, KERNEL, LISTS, ROUTES, Reply, Router, Routes, SINGLE_RULES, Step};
+pub use server::{Nonsense, Request};
+use server::{Server, State};
+
+use crate::{Program, ip, pki::Certificate, until, until_it};
+
+/// Unprivileged, unlike the real ones.
+const HTTPS_PORT: u16 = 18443;
+const HTTP_PORT: u16 = 18080;
+/// A name that the default certificate covers.
+const SERVER_NAME: &str = "lab.default.pod.cluster.local";
+
+pub fn with_lab_ports(program: Program) -> Program {
+    program
+        .env("SDEWAN_SYNC_CNF_HTTPS_PORT", HTTPS_PORT.to_string())
+        .env("SDEWAN_SYNC_CNF_HTTP_PORT", HTTP_PORT.to_string())
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Costs {
+    pub request: Duration,
+    pub rule: Duration,
+    /// Adds what the real CNF pays for holding many records, and its 40 ms stall on back-to-back requests.
+    pub as_measured: bool,
+}
+
+impl Costs {
+    /// docs/cnf.md has the measurements.
+    pub const MEASURED: Self =
+        Self { request: Duration::from_millis(20), rule: Duration::from_micros(2900), as_measured: true };
+
+    /// 30 ms at 1,000 records, and 145 ms at 3,000.
+    fn of_request(self, records: usize) -> Duration {
+        let for_records = 30 * records + 55 * records.saturating_sub(1000) / 2;
+        self.request + Duration::from_micros(if self.as_measured { for_records as u64 } else { 0 })
+    }
+}
+
+#[derive(Clone)]
+pub struct Options {
+    pub generation: Generation,
+    /// The lowest priority that others hold: mwan3's 1001, or strongSwan's 220.
+    pub floor: u32,
+    /// With none, it speaks plain HTTP.
+    pub certificate: Option<Certificate>,
+    pub password: String,
+    pub costs: Costs,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        static SHARED: LazyLock<Certificate> = LazyLock::new(|| Certificate::issue("*.default.pod.cluster.local"));
+        let certificate = Some(SHARED.clone());
+        Self {
+            generation: Generation::Uci,
+            floor: 1001,
+            certificate,
+            password: "root1".into(),
+            costs: Costs::default(),
+        }
+    }
+}
+
+impl Options {
+    pub fn of(generation: Generation) -> Self {
+        match generation {
+            Generation::Oldest => Self { generation, certificate: None, password: String::new(), ..Self::default() },
+            _ => Self { generation, ..Self::default() },
+        }
+    }
+}
+
+pub struct Cnf {
+    address: SocketAddr,
+    state: Arc<Mutex<State>>,
+    server: Mutex<Option<Server>>,
+}
+
+impl Cnf {
+    pub fn start(options: Options) -> Self {
+        let port = if options.certificate.is_some() { HTTPS_PORT } else { HTTP_PORT };
+        let address = (crate::own_address(port), port).into();
+        let cnf = Self { address, state: Arc::new(Mutex::new(State::new(options))), server: Mutex::new(None) };
+        cnf.resume();
+        cnf
+    }
+
+    pub fn address(&self) -> std::net::IpAddr {
+        self.address.ip()
+    }
+
+    /// A client with one connection to it, and the URL that the API's paths go after.
+    pub fn client(&self) -> (reqwest::Client, String) {
+        let ca = self.options().certificate.as_ref().map(|certificate| certificate.ca.clone());
+        let client = crate::http_client(ca.as_deref()).resolve(SERVER_NAME, self.address).build().unwrap();
+        let scheme = if ca.is_some() { "https" } else { "http" };
+        (client, format!("{scheme}://{SERVER_NAME}:{}/cgi-bin/luci/", self.address.port()))
+    }
+
+    pub fn router(&self) -> MappedMutexGuard<'_, Router> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.router)
+    }
+
+    /// The password, certificate and costs can be changed while it runs.
+    pub fn options(&self) -> MappedMutexGuard<'_, Options> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.options)
+    }
+
+    pub fn between_writes<T>(&self, change: impl FnOnce(&mut Router) -> T) -> T {
+        loop {
+            let mut state = self.state.lock();
+            if state.writing == 0 {
+                return change(&mut state.router);
+            }
+            drop(state);
+            std::thread::yield_now();
+        }
+    }
+
+    /// Refuses connections and cuts the open ones. Records and rules stay.
+    pub fn stop(&self) {
+        self.server.lock().take();
+    }
+
+    pub fn resume(&self) {
+        self.server.lock().get_or_insert_with(|| Server::start(self.address, self.state.clone()));
+    }
+
+    /// While hung, it accepts requests and acts on none.
+    pub fn hang(&self, hung: bool) {
+        self.state.lock().hung = hung;
+    }
+
+    pub fn talk(&self, nonsense: Option<Nonsense>) {
+        self.state.lock().nonsense = nonsense;
+    }
+
+    /// The real handlers do not check the cookie, but LuCI may be set up to.
+    pub fn require_login(&self) {
+        self.state.lock().requires_login = true;
+    }
+
+    pub fn expire_sessions(&self) {
+        self.state.lock().sessions.clear();
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.state.lock().requests.clone()
+    }
+
+    pub fn writes(&self) -> usize {
+        self.state.lock().requests.iter().filter(|request| request.is_write()).count()
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.state.lock().writing > 0
+    }
+
+    /// How often a write began while another was in flight.
+    pub fn overlaps(&self) -> u32 {
+        self.state.lock().overlaps
+    }
+
+    pub fn steered(&self) -> BTreeSet<Ipv4Addr> {
+        self.router().kernel.steered()
+    }
+
+    /// Waits until it steers these pod addresses and no others.
+    #[track_caller]
+    pub fn steers(&self, numbers: impl IntoIterator<Item = u32>) {
+        let wanted: BTreeSet<_> = numbers.into_iter().map(ip).collect();
+        let look = || (self.is_writing(), self.steered().symmetric_difference(&wanted).copied().collect::<Vec<_>>());
+        until_it("no write is in flight and no address differs", look, |(writing, differing)| {
+            !writing && differing.is_empty()
+        });
+    }
+
+    /// Waits until the controller has read it twice more and found nothing to write.
+    #[track_caller]
+    pub fn rests(&self) {
+        let start = self.state.lock().requests.len();
+        until("the CNF is left in peace", || {
+            let state = self.state.lock();
+            let quiet = state.requests[start..].iter().rev().take_while(|request| !request.is_write());
+            quiet.filter(|request| request.path == LISTS).count() >= 3
+        });
+    }
+
+    /// Asserts that no request has ever taken the last rule of any of these.
+    #[track_caller]
+    pub fn never_dropped(&self, numbers: impl IntoIterator<Item = u32>) {
+        let kept: BTreeSet<_> = numbers.into_iter().map(ip).collect();
+        let history = self.router().kernel.history.clone();
+        let gaps: Vec<_> =
+            history.iter().filter(|it| it.change == Change::Removed && kept.contains(&it.address)).collect();
+        assert!(gaps.is_empty(), "running pods lost their rules: {gaps:?}");
+    }
+}

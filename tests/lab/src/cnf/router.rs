@@ -1,0 +1,208 @@
+//! The CNF's handlers, quirks included, with no I/O. A request becomes steps, so that a caller can cut it short.
+
+use std::{collections::BTreeSet, net::Ipv4Addr};
+
+use serde_json::{Value, json};
+
+use super::Kernel;
+
+pub const LISTS: &str = "sdewan/application/v1/applications";
+pub const SINGLE_RULES: &str = "sdewan/rule/v1/rules";
+pub const KERNEL: &str = "sdewan/v1/status/rule";
+pub const ROUTES: &str = "sdewan/v1/status/route";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Generation {
+    #[default]
+    Uci,
+    File,
+    /// The file store, with no single rules and no status.
+    Oldest,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Routes {
+    #[default]
+    Present,
+    Empty,
+    Unreadable,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub content_type: Option<&'static str>,
+    pub body: String,
+}
+
+impl Reply {
+    pub(super) fn json(status: u16, body: Value) -> Self {
+        Self { status, content_type: Some("application/json"), body: body.to_string() }
+    }
+
+    pub(super) fn text(status: u16, body: impl Into<String>) -> Self {
+        Self { status, content_type: Some("text/plain"), body: body.into() }
+    }
+
+    pub(super) fn message(status: u16, message: impl Into<String>) -> Self {
+        Self::text(status, json!({"message": message.into()}).to_string())
+    }
+
+    pub(super) fn html(status: u16) -> Self {
+        Self { status, content_type: Some("text/html"), body: "<html>".into() }
+    }
+
+    pub(super) fn empty(status: u16) -> Self {
+        Self { status, content_type: None, body: String::new() }
+    }
+}
+
+pub enum Step {
+    AddRule(Ipv4Addr, Option<u32>),
+    RemoveRule(Ipv4Addr, Option<u32>),
+    Store(Box<dyn FnOnce(&mut Router) + Send>),
+}
+
+pub(super) type Handled = (Vec<Step>, Reply);
+
+pub(super) fn store(change: impl FnOnce(&mut Router) + Send + 'static) -> Step {
+    Step::Store(Box::new(change))
+}
+
+pub(super) fn words(iplist: &str) -> impl Iterator<Item = &str> {
+    iplist.split(',').map(str::trim).filter(|word| !word.is_empty())
+}
+
+pub(super) fn addresses(iplist: &str) -> impl Iterator<Item = Ipv4Addr> {
+    words(iplist).filter_map(|word| word.parse().ok())
+}
+
+pub(super) fn is_valid(iplist: &str) -> bool {
+    words(iplist).count() == addresses(iplist).count()
+}
+
+pub(super) fn field<'a>(body: &'a Value, name: &str) -> &'a str {
+    body[name].as_str().unwrap_or("")
+}
+
+#[derive(Default)]
+pub struct Router {
+    pub generation: Generation,
+    pub kernel: Kernel,
+    pub routes: Routes,
+    /// Whether a POST that is cut short has added its rules and not its record, or the other way round.
+    pub records_last: bool,
+    /// As in a container that may not run `ip rule`.
+    pub ignores_rules: bool,
+    pub(super) uci_lists: Vec<(String, String)>,
+    pub(super) file: String,
+    pub single_rules: Vec<Value>,
+}
+
+impl Router {
+    pub fn new(generation: Generation, floor: u32) -> Self {
+        let mut router = Self { generation, ..Self::default() };
+        router.kernel.floor = floor;
+        router
+    }
+
+    /// Names with their addresses, as stored.
+    pub fn lists(&self) -> Vec<(String, String)> {
+        match self.generation {
+            Generation::Uci => self.uci_lists.clone(),
+            Generation::File | Generation::Oldest => self.file_lines().filter(|(name, _)| !name.is_empty()).collect(),
+        }
+    }
+
+    pub fn record_count(&self) -> usize {
+        self.uci_lists.len() + self.file.lines().count() + self.single_rules.len()
+    }
+
+    /// The addresses in records whose name passes the test.
+    pub fn recorded(&self, test: impl Fn(&str) -> bool) -> BTreeSet<Ipv4Addr> {
+        let singles = self.single_rules.iter().map(|rule| (field(rule, "name").into(), field(rule, "src").into()));
+        let records = self.lists().into_iter().chain(singles).filter(|(name, _)| test(name));
+        records.flat_map(|(_, iplist)| addresses(&iplist).collect::<Vec<_>>()).collect()
+    }
+
+    pub fn lose_records(&mut self) {
+        (self.uci_lists, self.file, self.single_rules) = Default::default();
+    }
+
+    /// A whole request, at once.
+    pub fn call(&mut self, method: &str, path: &str, body: &str) -> Reply {
+        let (steps, reply) = self.handle(method, path, body);
+        steps.into_iter().for_each(|step| self.perform(step));
+        reply
+    }
+
+    pub fn add_list(&mut self, name: &str, addresses: impl IntoIterator<Item = Ipv4Addr>) -> Reply {
+        let iplist = addresses.into_iter().map(|address| address.to_string()).collect::<Vec<_>>().join(",");
+        self.call("POST", LISTS, &json!({"name": name, "iplist": iplist}).to_string())
+    }
+
+    pub fn perform(&mut self, step: Step) {
+        match step {
+            Step::Store(change) => change(self),
+            _ if self.ignores_rules => {}
+            Step::AddRule(address, priority) => self.kernel.add(address, priority),
+            Step::RemoveRule(address, priority) => self.kernel.remove(address, priority),
+        }
+    }
+
+    pub fn handle(&self, method: &str, path: &str, body: &str) -> (Vec<Step>, Reply) {
+        let name_under =
+            |base| path.strip_prefix(base).and_then(|rest| rest.strip_prefix('/').or(rest.is_empty().then_some("")));
+        let is_modern = self.generation != Generation::Oldest;
+        let reply =
+            match (method, serde_json::from_str(if method == "POST" || method == "PUT" { body } else { "null" })) {
+                ("GET" | "POST" | "PUT" | "DELETE", Ok(body)) => match (name_under(LISTS), name_under(SINGLE_RULES)) {
+                    (Some(name), _) if self.generation == Generation::Uci => return self.uci_list(method, name, &body),
+                    (Some(name), _) => return self.file_list(method, name, &body),
+                    (_, Some(name)) if is_modern => return self.single_rule(method, name, &body),
+                    _ if path == KERNEL && is_modern => self.list_kernel(),
+                    _ if path == ROUTES && is_modern => self.list_routes(),
+                    _ => Reply::html(404),
+                },
+                ("POST" | "PUT", Err(_)) => {
+                    let mut reply = Reply::message(400, "Body parse error: unexpected end of data");
+                    if self.generation != Generation::Uci && name_under(LISTS).is_some() {
+                        reply.body += "Status: 400 No Application Data\r\n{\"message\":\"No Application Data\"}";
+                    }
+                    reply
+                }
+                _ => Reply::message(405, "Method Not Allowed"),
+            };
+        (Vec::new(), reply)
+    }
+
+    pub(super) fn create(&self, record: Step, rules: impl Iterator<Item = Step>) -> Vec<Step> {
+        let mut steps: Vec<_> = rules.collect();
+        steps.insert(if self.records_last { steps.len() } else { 0 }, record);
+        steps
+    }
+
+    fn list_kernel(&self) -> Reply {
+        let own = [0, self.kernel.floor, 32766, 32767].map(|priority| (priority, "all".to_owned()));
+        let added = self.kernel.rules().chain(self.kernel.lookalikes.iter().copied());
+        let mut rules: Vec<_> =
+            own.into_iter().chain(added.map(|(priority, address)| (priority, address.to_string()))).collect();
+        rules.sort_by_key(|(priority, _)| *priority);
+        let rules =
+            rules.iter().map(|(priority, source)| format!(r#"{{"src":"{source}","not":"false","prio":"{priority}"}}"#));
+        let body = format!(r#"{{"name":"rule","status":[{}]}}"#, rules.collect::<Vec<_>>().join(","));
+        Reply { body, ..Reply::json(200, Value::Null) }
+    }
+
+    fn list_routes(&self) -> Reply {
+        let mut tables = json!({"main": {"item": []}});
+        if self.kernel.rules().next().is_some() {
+            let route = json!({"destination": "default", "device": "net1"});
+            tables["40"] = json!({"item": Vec::from_iter((self.routes == Routes::Present).then_some(route))});
+        }
+        match self.routes {
+            Routes::Unreadable => Reply::html(500),
+            _ => Reply::json(200, json!({"name": "route", "status": tables})),
+        }
+    }
+}

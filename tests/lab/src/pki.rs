@@ -1,0 +1,55 @@
+//! Throwaway certificates.
+
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::{
+    ServerConfig,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+#[allow(deprecated, reason = "the same provider as the product's")]
+pub(crate) fn choose_cryptography() -> Arc<CryptoProvider> {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    CryptoProvider::get_default().unwrap().clone()
+}
+
+/// All in PEM.
+#[derive(Clone)]
+pub struct Certificate {
+    pub ca: String,
+    pub leaf: String,
+    pub key: String,
+}
+
+impl Certificate {
+    /// From a CA of its own.
+    pub fn issue(name: &str) -> Self {
+        let (ca_key, key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        let mut ca = CertificateParams::default();
+        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        ca.distinguished_name.push(DnType::CommonName, format!("lab CA {}", fastrand::u64(..)));
+        let leaf = CertificateParams::new([name.to_owned()]).unwrap();
+        Self {
+            ca: ca.self_signed(&ca_key).unwrap().pem(),
+            leaf: leaf.signed_by(&key, &Issuer::new(ca, ca_key)).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
+    }
+
+    /// Its own CA, as cert-manager's self-signing issuer makes them.
+    pub fn self_signed(name: &str) -> Self {
+        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.to_owned()]).unwrap());
+        params.is_ca = IsCa::ExplicitNoCa;
+        let leaf = params.self_signed(&key).unwrap().pem();
+        Self { ca: leaf.clone(), leaf, key: key.serialize_pem() }
+    }
+
+    pub(crate) fn server_config(&self) -> Arc<ServerConfig> {
+        let builder = ServerConfig::builder_with_provider(choose_cryptography()).with_safe_default_protocol_versions();
+        let leaf = CertificateDer::from_pem_slice(self.leaf.as_bytes()).unwrap();
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap();
+        Arc::new(builder.unwrap().with_no_client_auth().with_single_cert(vec![leaf], key).unwrap())
+    }
+}
