@@ -111,7 +111,7 @@ impl Subject {
             Err(fault) => return Judgement::Misses(usize::MAX, finding(&Reason::InvalidSpec, fault.clone())),
         };
         // First as the application is written, then as the controller's flags allow it.
-        let as_written = match Selection::new(spec, key.namespace(), false, None, &[Default::default()]) {
+        let as_written = match Selection::as_written(spec, key.namespace()) {
             Ok(selection) => selection,
             Err(problem) => return Judgement::Misses(usize::MAX, finding(&problem.reason, problem.message)),
         };

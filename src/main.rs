@@ -9,6 +9,7 @@ mod cluster;
 mod cnf;
 mod controller;
 mod explain;
+mod fleet;
 mod index;
 mod observe;
 mod plan;
@@ -17,18 +18,25 @@ mod text;
 
 use std::process::ExitCode;
 
-// One thread is ample, and the index relies on nothing seeing it between two changes of one event.
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     choose_cryptography();
-    match cli::parse().run().await {
-        Ok(code) => code,
+    match run(cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
         Err(error) if cli::is_closed_pipe(&error) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {}", text::joined(format!("{error:#}").lines().map(text::printable), "\n  "));
             ExitCode::FAILURE
         }
     }
+}
+
+fn run(command: cli::Command) -> anyhow::Result<()> {
+    // One thread is ample, and the index relies on nothing seeing it between two changes of one event.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command.run());
+    // A hung credential plugin or name look-up must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]

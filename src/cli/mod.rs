@@ -1,13 +1,16 @@
 //! Arguments and output, a file for each command. May use every other module.
 
+mod apply;
+mod delete;
 mod explain;
 mod release;
 mod run;
+mod sites;
+mod status;
 mod wait;
 
 use std::{
     io::{self, Write},
-    process::ExitCode,
     time::Duration,
 };
 
@@ -21,6 +24,12 @@ use crate::api;
 pub enum Command {
     /// Run the controller
     Run(run::Args),
+    /// Apply manifests to one or many clusters, and wait until the applications are In Sync
+    Apply(apply::Args),
+    /// Show where applications stand on one or many clusters
+    Status(status::Args),
+    /// Delete manifests or a group from one or many clusters, and wait until the rules are gone
+    Delete(delete::Args),
     /// Say where a pod is steered, or why it is not
     Explain(explain::Args),
     /// In an init container: wait until the pod is steered
@@ -56,9 +65,12 @@ pub fn parse() -> Command {
 }
 
 impl Command {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Run(args) => args.run().await?,
+            Self::Apply(args) => args.run().await?,
+            Self::Status(args) => args.run().await?,
+            Self::Delete(args) => args.run().await?,
             Self::Explain(args) => args.run().await?,
             Self::Wait(args) => args.run().await?,
             Self::Release(args) => args.run().await?,
@@ -69,7 +81,7 @@ impl Command {
                 io::stdout().write_all(&script)?;
             }
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 

@@ -48,7 +48,7 @@ async fn in_cluster() -> anyhow::Result<Config> {
 /// kube's defaults would leave a dead server unnoticed for minutes. Callers do their own retrying.
 pub fn with_timeouts(mut config: Config) -> kube::Result<Client> {
     config.connect_timeout = Some(Duration::from_secs(5));
-    config.read_timeout = Some(Duration::from_secs(15));
+    config.read_timeout = Some(Duration::from_secs(12));
     config.write_timeout = Some(Duration::from_secs(15));
     config.reset_reader_on_write = true;
     config.default_retry = false;

@@ -11,7 +11,7 @@ mod watch;
 use kube::{Api, Client};
 pub use mandate::{Mandate, MandateSource, Term};
 use tokio::sync::oneshot;
-pub use watch::events;
+pub use watch::{client_error, events};
 
 use crate::index::{Doubt, Index, Shared};
 

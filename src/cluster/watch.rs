@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::{client, slim};
 use crate::index::{Doubt, Index, Key, Shared};
 
-/// A dead connection is noticed five seconds after this.
+/// Under the client's read timeout, which then tells a dead connection from a quiet one.
 const WATCH_SECONDS: u32 = 8;
 const RETRY: Duration = Duration::from_secs(1);
 /// A page is held whole in memory while it is decoded.
@@ -40,29 +40,37 @@ pub fn events<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<I
     })
 }
 
+/// The request's own error, or else the watcher's in words.
+pub fn client_error(error: watcher::Error) -> Result<kube::Error, String> {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => Ok(error),
+        watcher::Error::WatchError(status) => Ok(kube::Error::Api(status)),
+        other => Err(other.to_string()),
+    }
+}
+
 /// The events alone. Each distinct error is logged once.
 pub fn logged<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> {
     let mut last_error = None;
     events(api, config).filter_map(move |event| {
         let kind = K::plural(&());
-        match &event {
+        std::future::ready(match event {
             Err(error) => {
-                let cause = match error {
-                    watcher::Error::InitialListFailed(error)
-                    | watcher::Error::WatchStartFailed(error)
-                    | watcher::Error::WatchFailed(error) => client::describe(error),
-                    watcher::Error::WatchError(status) => client::describe(&kube::Error::Api(status.clone())),
-                    other => other.to_string(),
-                };
+                let cause = client_error(error).map_or_else(|cause| cause, |error| client::describe(&error));
                 if last_error.replace(cause.clone()).as_ref() != Some(&cause) {
                     warn!("cannot watch {kind}, and will keep trying: {cause}");
                 }
+                None
             }
-            Ok(Event::Init) => {}
-            Ok(_) if last_error.take().is_some() => info!("watching {kind} again"),
-            Ok(_) => {}
-        }
-        std::future::ready(event.ok())
+            Ok(event) => {
+                if !matches!(event, Event::Init) && last_error.take().is_some() {
+                    info!("watching {kind} again");
+                }
+                Some(event)
+            }
+        })
     })
 }
 

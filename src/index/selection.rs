@@ -102,6 +102,11 @@ impl Selection {
         Ok(Self { pods, namespace, namespaces, network, cnf })
     }
 
+    /// As if the controller's flags allowed everything.
+    pub fn as_written(spec: &Spec, home: &str) -> Result<Self, Problem> {
+        Self::new(spec, home, false, None, &[Ipv4Net::default()])
+    }
+
     /// A namespace whose labels are not known yet matches no selector.
     pub fn covers(&self, namespace: &str, labels: Option<&Labels>) -> bool {
         self.namespace.as_deref().is_none_or(|only| only == namespace)

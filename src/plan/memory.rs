@@ -1,9 +1,6 @@
 //! Who owns what, where one reading of a replica cannot tell. Losing this memory never costs a running pod its rule.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
-};
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use super::{Generation, List, ListName, Rule, Snapshot, Write, held::Held};
 
@@ -32,9 +29,11 @@ pub enum Refusal {
 pub struct Memory {
     /// Addresses that a record or a write of ours named, and that may have a rule with no record.
     ours: BTreeSet<Ipv4Addr>,
-    /// Rules removed since the last reading.
-    removed: BTreeMap<Ipv4Addr, Vec<u32>>,
-    /// Rules that look like ours and are not: the kernel shows them twice, or they outlived their removal.
+    /// Addresses whose last rule was removed since the last reading.
+    cleared: BTreeSet<Ipv4Addr>,
+    /// Addresses that had a rule all the same. It may be for another table, which shows once it is claimed.
+    survivors: BTreeSet<Ipv4Addr>,
+    /// Rules that look like ours and are not: the kernel showed them twice.
     immovable: BTreeSet<Rule>,
     /// Takeovers under way. They finish even if a member leaves meanwhile.
     adopting: Vec<List>,
@@ -51,30 +50,32 @@ impl Memory {
         self.immovable.iter().map(|rule| rule.address)
     }
 
+    pub fn is_survivor(&self, address: Ipv4Addr) -> bool {
+        self.survivors.contains(&address)
+    }
+
     pub fn begin(&mut self, write: &Write) {
-        for address in write.addresses() {
-            self.ours.insert(*address);
-            if matches!(write, Write::AddList(_) | Write::AddPin(Rule { priority: 0, .. })) {
-                self.removed.remove(address);
-            } else if let (Write::AddPin(pin), Some(removed)) = (write, self.removed.get_mut(address)) {
-                removed.retain(|&priority| priority != pin.priority);
-            }
+        self.ours.extend(write.addresses());
+        write.addresses().iter().for_each(|address| _ = self.cleared.remove(address));
+    }
+
+    pub fn confirm(&mut self, write: &Write, after: &Held) {
+        self.cleared.extend(write.addresses().iter().filter(|&&address| !after.has_rule(address)));
+        if let Write::DeleteList(list) = write
+            && !list.name.is_ours()
+        {
+            self.adopting.retain(|adopting| adopting.name != list.name);
+            self.adopted.insert(list.name.clone());
         }
     }
 
-    pub fn confirm(&mut self, write: &Write, before: &Held) {
-        match write {
-            Write::DeletePin(pin) => {
-                if let Some(rule) = before.taken_by(*pin) {
-                    self.removed.entry(rule.address).or_default().push(rule.priority);
-                }
-            }
-            Write::DeleteList(list) if !list.name.is_ours() => {
-                self.adopting.retain(|adopting| adopting.name != list.name);
-                self.adopted.insert(list.name.clone());
-            }
-            _ => {}
-        }
+    /// Call after `interpret`. Returns how many addresses have a rule that was believed removed.
+    pub fn find_survivors(&mut self, held: &Held) -> usize {
+        let mut found = std::mem::take(&mut self.cleared);
+        found.retain(|&address| held.has_rule(address));
+        self.survivors.retain(|&address| held.has_rule(address));
+        self.survivors.extend(&found);
+        found.len()
     }
 
     pub fn interpret(&mut self, snapshot: Snapshot, believed: &Held, claim: impl Fn(&List) -> Claim) -> Held {
@@ -119,12 +120,11 @@ impl Memory {
     }
 
     fn sort_rules(&mut self, mut rules: Vec<Rule>, held: &mut Held) {
-        let (removed, immovable) = (std::mem::take(&mut self.removed), std::mem::take(&mut self.immovable));
+        let immovable = std::mem::take(&mut self.immovable);
         rules.sort_unstable();
         for copies in rules.chunk_by(Rule::eq) {
             let rule = copies[0];
-            let survived = removed.get(&rule.address).is_some_and(|removed| removed.contains(&rule.priority));
-            let is_immovable = copies.len() > 1 || survived || immovable.contains(&rule);
+            let is_immovable = copies.len() > 1 || immovable.contains(&rule);
             if is_immovable {
                 self.immovable.insert(rule);
                 held.occupy(rule.priority);

@@ -41,7 +41,7 @@ pub enum Next {
 pub struct Drift {
     /// Wanted addresses that have lost their rule or their record.
     pub lost: usize,
-    /// Records beyond those believed there.
+    /// Records and rules that were believed gone.
     pub undeleted: usize,
 }
 
@@ -68,7 +68,8 @@ impl Planner {
         self.just_read = true;
         Drift {
             lost: wanted.addresses().filter(|&address| believed.steers(address) && !self.held.steers(address)).count(),
-            undeleted: self.held.record_count().saturating_sub(believed.record_count()),
+            undeleted: self.held.record_count().saturating_sub(believed.record_count())
+                + self.memory.find_survivors(&self.held),
         }
     }
 
@@ -113,8 +114,8 @@ impl Planner {
 
     /// Call when the replica has confirmed a write.
     pub fn confirm(&mut self, write: &Write) {
-        self.memory.confirm(write, &self.held);
         self.assume(write);
+        self.memory.confirm(write, &self.held);
     }
 
     /// Changes belief as the write would change the replica.
@@ -192,6 +193,7 @@ impl Planner {
         match write {
             Write::AddPin(_) => false,
             Write::AddList(_) => self.held.generation == Generation::ListsOnly,
+            _ if write.addresses().iter().any(|&address| self.memory.is_survivor(address)) => true,
             Write::DeletePin(pin) => must_keep_a_rule(pin.address) && self.held.taken_by(*pin).is_some(),
             Write::DeleteList(list) => {
                 let at_risk = |&address: &Ipv4Addr| must_keep_a_rule(address) && self.held.has_rule(address);

@@ -381,6 +381,17 @@ fn a_rule_for_another_table_is_found_out_and_not_fought() {
 }
 
 #[test]
+fn pruning_gives_up_on_a_rule_for_another_table() {
+    for priority in [0, 50] {
+        let mut bench = Bench::new(cnf::Generation::Uci, 220);
+        bench.planner = Planner::new(vec!["10.244.0.0/24".parse().unwrap()]);
+        bench.router.kernel.lookalikes.push((priority, ip(1)));
+        bench.settle();
+        assert_eq!((bench.planner.unknown_rules(&bench.wanted), bench.router.record_count()), (vec![ip(1)], 0));
+    }
+}
+
+#[test]
 fn the_oldest_generation_keeps_one_list_and_never_writes_beside_another() {
     let mut bench = Bench::steering(cnf::Generation::Oldest, 0..30);
     bench.want(0, false);

@@ -27,7 +27,7 @@ use crate::{
 
 /// Fixed, so that a replica is caught up soon after its return however long it was away.
 const RETRY: Duration = Duration::from_secs(1);
-/// This many readings in a row that lack what was just written are no coincidence.
+/// This many readings that lack what was just written, with no rest between them, are no coincidence.
 const FUTILE_ROUNDS: u32 = 3;
 
 /// Ends when the replica is gone or the process stops, and never in the middle of a write.
@@ -206,9 +206,11 @@ impl Worker {
         }
         let has_rules = !snapshot.rules.is_empty();
         let drift = self.observe(snapshot);
-        if follows_writes {
-            self.futile_rounds = if drift { self.futile_rounds + 1 } else { 0 };
+        if is_first || drift {
+            self.schedule.set_repairing(true);
         }
+        let was_futile = follows_writes && drift;
+        self.futile_rounds += u32::from(was_futile);
         if has_rules && !self.has_read_routes {
             // At once, or a restart would write status without the advice and again with it.
             self.read_routes(session).await;
@@ -216,7 +218,7 @@ impl Worker {
         }
         self.advise();
         self.replica.publish_all(&self.planner, &self.goal.borrow());
-        if follows_writes && self.futile_rounds >= FUTILE_ROUNDS {
+        if was_futile && self.futile_rounds >= FUTILE_ROUNDS {
             let message = "it confirms writes that do not show when it is read again; check the CNF's log, and that \
                            its container may run `ip rule` (NET_ADMIN)";
             return Err(Problem::new(Reason::WritesHaveNoEffect, message));
@@ -272,6 +274,7 @@ impl Worker {
         self.advise();
         if confirmed_epoch.is_some() {
             self.futile_rounds = 0;
+            self.schedule.set_repairing(false);
         }
         match idle {
             Next::Blocked(why) => self.replica.set_fault(Some(Problem::new(Reason::ListBlocked, why.to_string()))),

@@ -1,0 +1,146 @@
+//! One object from the input: checked, and rid of what ties it to the cluster that it was exported from.
+
+use std::fmt;
+
+use kube::{
+    Resource,
+    core::{GroupVersionKind, TypeMeta},
+};
+use serde_json::Value;
+
+use crate::{
+    api::{self, SdewanApplication},
+    index::Selection,
+};
+
+const SET_BY_THE_SERVER: [&str; 9] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+pub struct Manifest {
+    /// File and line.
+    pub place: String,
+    pub kind: GroupVersionKind,
+    pub name: String,
+    /// Its own, or the one that `-n` gives.
+    pub namespace: Option<String>,
+    pub object: Value,
+}
+
+impl fmt::Display for Manifest {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} {}", self.kind.kind, self.name)
+    }
+}
+
+/// These all end up in a URL's path.
+fn word(object: &Value, pointer: &str, allowed: &str) -> Result<Option<String>, String> {
+    let field = pointer[1..].replace('/', ".");
+    let is_sound = |text: &str| {
+        !text.contains("..") && text != "." && text.chars().all(|c| c.is_ascii_alphanumeric() || allowed.contains(c))
+    };
+    match object.pointer(pointer) {
+        None | Some(Value::Null) => Ok(None),
+        Some(Value::String(text)) if is_sound(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
+        Some(text @ Value::String(_)) => Err(format!("{field} {text} may hold only letters, digits and {allowed}")),
+        Some(other) => Err(format!("{field} is {other}, which is not text; quote it")),
+    }
+}
+
+impl Manifest {
+    pub(super) fn new(place: String, mut object: Value, asked_namespace: Option<&str>) -> Result<Self, String> {
+        if !object.is_object() {
+            return Err("this is not a Kubernetes object, which starts with apiVersion and kind".into());
+        }
+        let required = |pointer: &str, allowed| {
+            word(&object, pointer, allowed)?.ok_or_else(|| format!("{} is missing", pointer[1..].replace('/', ".")))
+        };
+        let types = TypeMeta { api_version: required("/apiVersion", "-./")?, kind: required("/kind", "-")? };
+        let kind = GroupVersionKind::try_from(&types).map_err(|error| error.to_string())?;
+        let (name, own_namespace) = (required("/metadata/name", "-._:@")?, word(&object, "/metadata/namespace", "-")?);
+        if let Some((own, asked)) = own_namespace.as_deref().zip(asked_namespace).filter(|(own, asked)| own != asked) {
+            return Err(format!("its namespace is {own}, but -n {asked} was given; drop one of them"));
+        }
+        for field in ["labels", "annotations"] {
+            let mut entries = object["metadata"][field].as_object().into_iter().flatten();
+            if let Some((key, value)) = entries.find(|(_, value)| !value.is_string()) {
+                return Err(format!("metadata.{field}.{key} reads as {value}, which is not text; quote it"));
+            }
+            if !matches!(object["metadata"][field], Value::Null | Value::Object(_)) {
+                return Err(format!("metadata.{field} must be a map of keys to values"));
+            }
+        }
+        strip(&mut object);
+        let namespace = own_namespace.or(asked_namespace.map(String::from));
+        let manifest = Self { place, kind, name, namespace, object };
+        if types.kind == SdewanApplication::kind(&()) {
+            manifest.check_application(&types.api_version)?;
+        }
+        Ok(manifest)
+    }
+
+    pub fn is_application(&self) -> bool {
+        self.kind.kind == SdewanApplication::kind(&())
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.kind.group.is_empty() && self.kind.kind == "Namespace"
+    }
+
+    pub fn defines(&self, kind: &GroupVersionKind) -> bool {
+        let spec = &self.object["spec"];
+        self.kind.kind == "CustomResourceDefinition"
+            && spec["group"] == kind.group
+            && spec["names"]["kind"] == kind.kind
+    }
+
+    pub(super) fn is_same_object(&self, other: &Self) -> bool {
+        (&self.name, &self.namespace, &self.kind.kind, &self.kind.group)
+            == (&other.name, &other.namespace, &other.kind.kind, &other.kind.group)
+    }
+
+    /// What a server would refuse, or a controller never sync, is caught before any site is written to.
+    fn check_application(&self, api_version: &str) -> Result<(), String> {
+        let expected = SdewanApplication::api_version(&());
+        if api_version != expected {
+            return Err(format!("apiVersion must be {expected}"));
+        }
+        if self.name.len() > 253 || self.name.contains(|c: char| c.is_ascii_uppercase() || "_:@".contains(c)) {
+            return Err(
+                "metadata.name may hold only lower-case letters, digits, - and ., and 253 of them at most".into()
+            );
+        }
+        let mut unknown = None;
+        let note = |path: serde_ignored::Path| unknown = Some(path.to_string().replace(".?", ""));
+        let spec = self.object.get("spec").filter(|spec| !spec.is_null()).ok_or("spec is missing")?;
+        let spec: api::Spec = serde_ignored::deserialize(spec, note)
+            .map_err(|error| format!("spec: {error}; numbers, yes and no are text only in quotes"))?;
+        if let Some(field) = unknown {
+            return Err(format!("spec.{field} is not a known field; see `kubectl explain sdewanapplication.spec`"));
+        }
+        Selection::as_written(&spec, "").map(drop).map_err(|problem| problem.message)
+    }
+}
+
+fn strip(object: &mut Value) {
+    object.as_object_mut().map(|object| object.remove("status"));
+    let Some(metadata) = object["metadata"].as_object_mut() else { return };
+    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    // Each site's controller puts these on, and takes them off.
+    if let Some(Value::Array(finalizers)) = metadata.get_mut("finalizers") {
+        finalizers.retain(|finalizer| finalizer != api::FINALIZER && finalizer != api::UPSTREAM_FINALIZER);
+    }
+    let is_empty =
+        |value: &Value| value.is_null() || *value == serde_json::json!([]) || *value == serde_json::json!({});
+    metadata.retain(|field, value| !SET_BY_THE_SERVER.contains(&field.as_str()) && !is_empty(value));
+}
