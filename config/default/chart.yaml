@@ -1,0 +1,704 @@
+# Made from deploy/helm/sdewan-sync by `cargo xtask generate`. Change it in an overlay.
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sdewan-sync
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: sdewan-sync/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sdewanapplications.batch.sdewan.akraino.org
+spec:
+  group: batch.sdewan.akraino.org
+  names:
+    kind: SdewanApplication
+    plural: sdewanapplications
+    singular: sdewanapplication
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.cnf
+      name: CNF
+      type: string
+    - description: Steered of selected
+      jsonPath: .status.pods
+      name: Pods
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A set of pods whose traffic an SD-WAN CNF steers into the WAN.
+        properties:
+          spec:
+            description: Which pods belong to the application, and which CNF steers
+              them.
+            properties:
+              appNamespace:
+                description: The namespace of the pods. Left out, it is every namespace
+                  that this resource may select from.
+                maxLength: 63
+                nullable: true
+                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                type: string
+              cnfPort:
+                description: Accepted and kept for existing manifests. It has no effect.
+                nullable: true
+                type: string
+              cnfPurpose:
+                description: The sdewanPurpose of the CNF. It wins over this resource's
+                  sdewanPurpose label. Upstream's manager leaves a resource alone
+                  that has this field and no such label.
+                maxLength: 63
+                nullable: true
+                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                type: string
+              namespaceSelector:
+                description: The namespaces of the pods, by label, in place of appNamespace.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold. At most 64.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist. NotIn also
+                            matches where the label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: One to 1024 values for In and NotIn; none for
+                            Exists and DoesNotExist.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          nullable: true
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need at least one value
+                        rule: '!(self.operator in [''In'', ''NotIn'']) || (has(self.values)
+                          && size(self.values) > 0)'
+                      - message: Exists and DoesNotExist take no values
+                        rule: '!(self.operator in [''Exists'', ''DoesNotExist''])
+                          || !has(self.values) || size(self.values) == 0'
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must all be present with these values.
+                      At most 64.
+                    maxProperties: 64
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a valid label key, such as app or
+                        example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
+              network:
+                description: A Multus or Nodus network, as `name` or `namespace/name`.
+                  The pods' addresses on it are steered in place of their primary
+                  ones. Needs the controller's --secondary-cidrs.
+                maxLength: 317
+                nullable: true
+                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]*)?$
+                type: string
+              podSelector:
+                description: The application's pods, by label. `{}` selects every
+                  pod. Left out, it selects none and status says so.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold. At most 64.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist. NotIn also
+                            matches where the label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: One to 1024 values for In and NotIn; none for
+                            Exists and DoesNotExist.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          nullable: true
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need at least one value
+                        rule: '!(self.operator in [''In'', ''NotIn'']) || (has(self.values)
+                          && size(self.values) > 0)'
+                      - message: Exists and DoesNotExist take no values
+                        rule: '!(self.operator in [''Exists'', ''DoesNotExist''])
+                          || !has(self.values) || size(self.values) == 0'
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must all be present with these values.
+                      At most 64.
+                    maxProperties: 64
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a valid label key, such as app or
+                        example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
+              servicePort:
+                description: Accepted and kept for existing manifests. It has no effect.
+                nullable: true
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: set appNamespace or namespaceSelector, not both
+              rule: '!has(self.namespaceSelector) || !has(self.appNamespace) || size(self.appNamespace)
+                == 0'
+          status:
+            default:
+              observedGeneration: -1
+              state: Unknown status
+            description: Where the application stands on its CNF.
+            nullable: true
+            properties:
+              appliedGeneration:
+                description: The last generation that was `In Sync`.
+                format: int64
+                nullable: true
+                type: integer
+              appliedTime:
+                description: When the state last became `In Sync`.
+                format: date-time
+                nullable: true
+                type: string
+              cnf:
+                description: The name of the CNF's Deployment.
+                nullable: true
+                type: string
+              cnfNamespace:
+                description: The namespace of the CNF's Deployment.
+                nullable: true
+                type: string
+              conditions:
+                description: One condition, `Ready`, which is `True` exactly when
+                  the state is `In Sync`.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause in one word. The troubleshooting page
+                        has an entry for each.
+                      type: string
+                    status:
+                      description: '`True` or `False`.'
+                      type: string
+                    type:
+                      description: '`Ready`.'
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              excluded:
+                description: Selected pods that cannot be steered, and why. At most
+                  100 are listed.
+                items:
+                  properties:
+                    message:
+                      description: The cause in full.
+                      type: string
+                    name:
+                      description: The pod's name.
+                      type: string
+                    namespace:
+                      description: The pod's namespace.
+                      type: string
+                    reason:
+                      description: The cause in one word.
+                      type: string
+                  required:
+                  - message
+                  - name
+                  - namespace
+                  - reason
+                  type: object
+                type: array
+              memberPods:
+                description: How many of the selected pods have an address to steer.
+                format: int64
+                nullable: true
+                type: integer
+              members:
+                description: The members, those not steered first. At most 100 are
+                  listed; memberPods counts them all.
+                items:
+                  properties:
+                    addresses:
+                      description: The addresses that get a rule.
+                      items:
+                        type: string
+                      type: array
+                    missingOn:
+                      description: The replicas that are not known to hold the pod's
+                        rules.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: The pod's name.
+                      type: string
+                    namespace:
+                      description: The pod's namespace.
+                      type: string
+                    steered:
+                      description: Whether there is a ready replica and every ready
+                        one holds the pod's rules.
+                      type: boolean
+                  required:
+                  - addresses
+                  - name
+                  - namespace
+                  - steered
+                  type: object
+                type: array
+              message:
+                description: The cause of any state but `In Sync`, and what to do
+                  about it. With `In Sync`, advice.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              pods:
+                description: steeredPods/selectedPods, for display.
+                nullable: true
+                type: string
+              policy:
+                description: What the controller's flags allow this application.
+                nullable: true
+                properties:
+                  confined:
+                    description: Whether the application may select pods in its own
+                      namespace only.
+                    type: boolean
+                  secondaryCidrs:
+                    description: The ranges in which addresses on spec.network count.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - confined
+                type: object
+              replicas:
+                description: Each replica of the CNF.
+                items:
+                  properties:
+                    address:
+                      description: The address at which the controller reaches it.
+                      type: string
+                    cnfGeneration:
+                      description: 'The kind of API that it has: `uci`, `file` or
+                        `lists-only`.'
+                      nullable: true
+                      type: string
+                    message:
+                      description: Why it is failing, and what to do.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The name of the CNF's pod.
+                      type: string
+                    notes:
+                      description: Advice that does not change the state.
+                      items:
+                        properties:
+                          message:
+                            description: What was seen, and what to do.
+                            type: string
+                          reason:
+                            description: The subject in one word.
+                            type: string
+                        required:
+                        - message
+                        - reason
+                        type: object
+                      type: array
+                    ready:
+                      description: Whether the pod is ready. Only ready replicas decide
+                        the application's state.
+                      type: boolean
+                    reason:
+                      description: Why it is failing, in one word.
+                      nullable: true
+                      type: string
+                    state:
+                      description: '`InSync`, `Syncing` or `Failing`.'
+                      type: string
+                  required:
+                  - address
+                  - name
+                  - ready
+                  - state
+                  type: object
+                type: array
+              selectedPods:
+                description: 'How many pods the selectors match: the members and the
+                  excluded ones.'
+                format: int64
+                nullable: true
+                type: integer
+              state:
+                description: '`In Sync`, `Trying to apply`, `Being delete`, or `Unknown
+                  status` until the controller has seen the resource.'
+                type: string
+              steeredPods:
+                description: How many members have their rules on every ready replica.
+                format: int64
+                nullable: true
+                type: integer
+            required:
+            - state
+            type: object
+        required:
+        - spec
+        title: SdewanApplication
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sdewan-sync
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [batch.sdewan.akraino.org]
+    resources: [sdewanapplications]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [batch.sdewan.akraino.org]
+    resources: [sdewanapplications/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods, namespaces]
+    verbs: [list, watch]
+  # The readiness gate and its annotation.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [sdewanapplications.batch.sdewan.akraino.org]
+    verbs: [get, list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sdewan-sync
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: sdewan-sync
+subjects:
+  - kind: ServiceAccount
+    name: sdewan-sync
+    namespace: "sdewan-system"
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sdewan-sync-secrets
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sdewan-sync-secrets
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sdewan-sync-lease
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [sdewan-sync]
+    verbs: [get, update]
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sdewan-sync-secrets
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: sdewan-sync-secrets
+subjects:
+  - kind: ServiceAccount
+    name: sdewan-sync
+    namespace: "sdewan-system"
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sdewan-sync-secrets
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: sdewan-sync-secrets
+subjects:
+  - kind: ServiceAccount
+    name: sdewan-sync
+    namespace: "sdewan-system"
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sdewan-sync-lease
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: sdewan-sync-lease
+subjects:
+  - kind: ServiceAccount
+    name: sdewan-sync
+    namespace: "sdewan-system"
+
+---
+# Source: sdewan-sync/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: sdewan-sync
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  clusterIP: None
+  # A controller that cannot list the cluster is not ready, and its metrics say why.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+  ports:
+    - name: metrics
+      port: 8080
+      targetPort: metrics
+
+---
+# Source: sdewan-sync/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: sdewan-sync
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 1
+  strategy:
+    type: RollingUpdate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sdewan-sync
+      app.kubernetes.io/instance: "sdewan-sync"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: sdewan-sync
+        app.kubernetes.io/instance: "sdewan-sync"
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: sdewan-sync
+      enableServiceLinks: false
+      # Longer than a write to a CNF may take, so that none is cut short.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: controller
+          image: "localhost/sdewan-sync:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --check-interval=30s
+            - --cnf-namespaces=sdewan-system,default
+            - "--cnf-server-name={ip}.{namespace}.pod.cluster.local"
+            - --cross-namespace=cnf-namespace
+            - --log-format=text
+            - --leader-elect
+            - --leader-election-namespace=sdewan-system
+          ports:
+            - name: metrics
+              containerPort: 8080
+            - name: probes
+              containerPort: 8081
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: probes
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: probes
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 20m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

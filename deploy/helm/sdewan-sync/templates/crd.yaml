@@ -1,0 +1,5 @@
+{{- if .Values.crd.install }}
+{{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{ toYaml $crd }}
+{{- end }}
