@@ -1,1 +1,96 @@
-fn main() {}
+//! The project's tasks: `cargo xtask --help`.
+
+mod bench;
+mod demo;
+mod generate;
+mod image;
+
+use std::{
+    path::PathBuf,
+    process::{Command, exit},
+    time::{Duration, Instant},
+};
+
+use clap::Parser;
+use lab::soak::Soak;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Show the controller at work, on a real API server with a simulated CNF
+    Demo {
+        /// Leave it all running until Ctrl-C, and print a kubeconfig to play with
+        #[arg(long)]
+        keep: bool,
+        /// Show apply, status and delete across this many clusters, one of them down at first
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=8))]
+        sites: u32,
+    },
+    /// Run every test, those that need a control plane included
+    Test {
+        /// Only the tests with this in their name
+        filter: Option<String>,
+    },
+    /// Mix churn, edits and faults, and check the invariants
+    Soak {
+        /// An odd one runs two controllers with leader election
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 5.0)]
+        minutes: f64,
+    },
+    /// Measure the release binary against its targets
+    Bench(bench::Args),
+    /// Write the CRD from the Rust types, and the kustomization from the chart
+    #[command(alias = "crds")]
+    Generate,
+    /// Build the image's final stage with buildah, and run the controller from it. Needs root
+    Image,
+}
+
+fn cargo(arguments: &[&str]) {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` sets these for this program, and build scripts that watch them would run again.
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        command.env_remove(name);
+    }
+    if !command.args(arguments).current_dir(lab::project_root()).status().unwrap().success() {
+        exit(1);
+    }
+}
+
+fn build(release: bool) -> PathBuf {
+    cargo(&["build", "--locked", "--bin", "sdewan-sync", "--profile", if release { "release" } else { "dev" }]);
+    lab::target_folder().join(if release { "release" } else { "debug" }).join("sdewan-sync")
+}
+
+fn soak(seed: u64, minutes: f64) -> bool {
+    // A copy, so that a build during the run does not change the program under test.
+    let folder = tempfile::tempdir_in(build(false).parent().unwrap()).unwrap();
+    let binary = folder.path().join("sdewan-sync");
+    std::fs::copy(folder.path().with_file_name("sdewan-sync"), &binary).unwrap();
+    let (mut soak, start) = (Soak::start(&binary, seed), Instant::now());
+    while start.elapsed() < Duration::from_secs_f64(minutes * 60.0) && soak.tally.is_clean() {
+        soak.round();
+        eprintln!("round {} ended at {} s", soak.tally.rounds, start.elapsed().as_secs());
+    }
+    println!("Seed {seed}, {:.1} minutes\n{}", start.elapsed().as_secs_f64() / 60.0, soak.tally);
+    soak.tally.is_clean()
+}
+
+fn main() {
+    match Task::parse() {
+        Task::Demo { keep, sites } => demo::run(&build(false), sites, keep),
+        Task::Test { filter } => {
+            let filter = filter.unwrap_or_default();
+            cargo(&["test", "--locked", "--workspace", "--", &filter]);
+            cargo(&["test", "--locked", "--workspace", "--test", "e2e", "--", &filter]);
+        }
+        Task::Soak { seed, minutes } => exit(i32::from(!soak(seed, minutes))),
+        Task::Bench(args) => bench::run(&build(true), &args),
+        Task::Generate => generate::run(&build(false)),
+        Task::Image => image::run(),
+    }
+}

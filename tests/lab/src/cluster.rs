@@ -126,7 +126,7 @@ impl Cluster {
 
     pub fn context(&self, name: &str, token: &str) -> Context {
         let cluster = json!({"server": self.url(), "certificate-authority": self.file("ca.crt")});
-        Context { name: name.into(), cluster, token: token.into() }
+        Context { name: name.into(), cluster, token: token.into(), namespace: None }
     }
 
     /// A kubeconfig for a ServiceAccount.
@@ -198,6 +198,7 @@ pub struct Context {
     pub name: String,
     pub cluster: Value,
     pub token: String,
+    pub namespace: Option<String>,
 }
 
 /// The first context is the current one.
@@ -208,7 +209,7 @@ pub fn write_kubeconfig(path: &Path, contexts: &[Context]) {
         "kind": "Config",
         "clusters": each(|it| json!({"name": it.name, "cluster": it.cluster})),
         "users": each(|it| json!({"name": it.name, "user": {"token": it.token}})),
-        "contexts": each(|it| json!({"name": it.name, "context": {"cluster": it.name, "user": it.name}})),
+        "contexts": each(|it| json!({"name": it.name, "context": {"cluster": it.name, "user": it.name, "namespace": it.namespace}})),
         "current-context": contexts[0].name,
     });
     fs::write(path, kubeconfig.to_string()).unwrap();

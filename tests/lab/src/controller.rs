@@ -37,6 +37,11 @@ impl Program {
         self
     }
 
+    /// Each as `NAME=value`.
+    pub fn variables(self) -> impl Iterator<Item = String> {
+        self.environment.into_iter().map(|(name, value)| format!("{}={}", name.display(), value.display()))
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.path);
         command.args(arguments).current_dir(crate::project_root()).env_clear().envs(self.environment.clone());
@@ -101,6 +106,12 @@ impl Controller {
         std::fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    pub fn log_tail(&self, count: usize) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        format!("The controller's log ends:\n{}", lines[lines.len().saturating_sub(count)..].join("\n"))
+    }
+
     #[track_caller]
     pub fn logs(&self, words: &str) -> String {
         until_it(&format!("the log says {words:?}"), || self.log(), |log| log.contains(words))
@@ -135,9 +146,7 @@ impl Controller {
 impl Drop for Controller {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.log();
-            let last: Vec<_> = log.lines().rev().take(60).collect();
-            eprintln!("The controller's log ends:\n{}", last.into_iter().rev().collect::<Vec<_>>().join("\n"));
+            eprintln!("{}", self.log_tail(60));
         }
     }
 }

@@ -45,6 +45,12 @@ pub fn tool(name: &str) -> PathBuf {
     })
 }
 
+/// With its default values, as the kustomization has it.
+pub fn render_chart() -> String {
+    let arguments = ["template", "sdewan-sync", "deploy/helm/sdewan-sync", "--namespace=sdewan-system"];
+    crate::Program::new(tool("helm")).run(&arguments).succeeds()
+}
+
 fn install(name: &str, prefix: &Path) {
     if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) {
         let _ = fs::remove_dir_all(prefix);

@@ -161,10 +161,12 @@ impl Cnf {
         self.state.lock().sessions.clear();
     }
 
-    pub fn requests(&self) -> Vec<Request> {
-        self.state.lock().requests.clone()
+    /// The requests since the last call.
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.state.lock().requests)
     }
 
+    /// How many there have been since `take_requests`.
     pub fn writes(&self) -> usize {
         self.state.lock().requests.iter().filter(|request| request.is_write()).count()
     }
@@ -173,9 +175,9 @@ impl Cnf {
         self.state.lock().writing > 0
     }
 
-    /// How often a write began while another was in flight.
-    pub fn overlaps(&self) -> u32 {
-        self.state.lock().overlaps
+    /// How often, since the last call, a write began while another was in flight.
+    pub fn take_overlaps(&self) -> u32 {
+        std::mem::take(&mut self.state.lock().overlaps)
     }
 
     pub fn steered(&self) -> BTreeSet<Ipv4Addr> {

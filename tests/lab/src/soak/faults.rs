@@ -1,0 +1,154 @@
+//! What goes wrong in the soak. An outage lasts until the next fault on that replica, or the end of the round.
+
+use std::{rc::Rc, thread::sleep, time::Duration};
+
+use super::{Soak, options};
+use crate::{
+    Replica,
+    cnf::{LISTS, Nonsense, SINGLE_RULES},
+    until, until_it,
+};
+
+impl Soak {
+    pub(super) fn fault(&mut self) {
+        let position = self.random.usize(..self.replicas.len());
+        let (cnf, replica) = self.replicas[position].clone();
+        self.tell(format!("fault on {}:", replica.pod));
+        heal(&replica);
+        let kind = match self.random.u32(..60) {
+            0..6 => {
+                replica.stop();
+                "replica unreachable"
+            }
+            6..12 => {
+                replica.hang(true);
+                "replica hung"
+            }
+            12..17 => {
+                replica.talk(Some(self.pick(&Nonsense::ALL)));
+                "replica talks nonsense"
+            }
+            17..23 => {
+                self.excuse_from_gates(&replica);
+                let start_up = Duration::from_millis(self.random.u64(..200));
+                self.site.restart_container(&replica, || sleep(start_up));
+                "container restart"
+            }
+            23..26 => {
+                replica.router().kernel.restart_mwan3();
+                "mwan3 restart"
+            }
+            26..31 => {
+                let lost: Vec<_> = replica.steered().into_iter().filter(|_| self.random.u32(..4) == 0).collect();
+                lost.into_iter().for_each(|address| replica.router().kernel.lose(address));
+                "rules lost"
+            }
+            31..34 => {
+                delete_records(&replica);
+                "records deleted by someone else"
+            }
+            34..36 => {
+                // If a pod leaves and the controller dies before the next reading, no one knows whose rule it was.
+                self.settle_and_check();
+                replica.between_writes(|router| router.lose_records());
+                self.churn();
+                self.settle_and_check();
+                "records lost and rules kept"
+            }
+            36..40 => {
+                replica.expire_sessions();
+                "login expired"
+            }
+            40..43 => {
+                let password = format!("p&ss={}", self.random.u32(..));
+                self.site.secret(&format!("{cnf}-account"), "password", &password);
+                for (_, replica) in self.replicas.iter().filter(|(of, _)| *of == cnf) {
+                    replica.options().password.clone_from(&password);
+                    replica.expire_sessions();
+                }
+                "password rotated"
+            }
+            43..46 => {
+                let password = replica.options().password.clone();
+                let new = self.site.replica(cnf, crate::cnf::Options { password, ..options(cnf) });
+                new.require_login();
+                self.excuse_from_gates(&replica);
+                self.site.delete_pod(&replica.pod);
+                self.check_history(cnf, &replica);
+                self.replicas[position].1 = Rc::new(new);
+                "replica replaced"
+            }
+            46..48 => {
+                self.site.stop_api();
+                sleep(Duration::from_millis(self.random.u64(..3000)));
+                self.site.start_api();
+                self.site.serves_applications();
+                "API server outage"
+            }
+            // With an election these two wait for the lease to expire, so they are rarer there.
+            48 if self.elects => self.freeze_leader(),
+            49.. if !self.elects && self.random.u32(..4) > 0 => self.replace_leader(false),
+            49 => self.replace_leader(false),
+            _ => self.replace_leader(true),
+        };
+        self.count_fault(kind);
+    }
+
+    pub(super) fn count_fault(&mut self, kind: &'static str) {
+        self.tell(kind.into());
+        *self.tally.faults.entry(kind).or_default() += 1;
+    }
+
+    pub(super) fn heal(&self) {
+        self.replicas.iter().for_each(|(_, replica)| heal(replica));
+    }
+
+    fn leader(&self) -> usize {
+        let find = || self.controllers.iter().position(|controller| controller.metrics().contains("sdewan_leader 1"));
+        until_it("a controller leads", find, Option::is_some).unwrap()
+    }
+
+    fn replace_leader(&mut self, gently: bool) -> &'static str {
+        let leader = self.leader();
+        // A change just before makes it likely that a write is in flight.
+        self.churn();
+        let mut old = self.controllers.remove(leader);
+        if gently {
+            self.heal();
+            old.process.signal("TERM");
+            assert!(old.process.ends().success(), "{}", old.log());
+        }
+        drop(old);
+        self.controllers.push(self.start_controller());
+        if gently { "controller stopped" } else { "controller killed" }
+    }
+
+    fn freeze_leader(&mut self) -> &'static str {
+        // A write that a hung replica sat on would land in the next leader's term.
+        self.heal();
+        let leader = self.leader();
+        self.churn();
+        self.controllers[leader].process.signal("STOP");
+        self.churn();
+        until("the standby leads", || self.controllers[1 - leader].metrics().contains("sdewan_leader 1"));
+        self.churn();
+        self.controllers[leader].process.signal("CONT");
+        "leader frozen"
+    }
+}
+
+fn heal(replica: &Replica) {
+    replica.resume();
+    replica.hang(false);
+    replica.talk(None);
+}
+
+/// With their rules, which is a loss by a fault and not by the controller.
+fn delete_records(replica: &Replica) {
+    replica.between_writes(|router| {
+        router.kernel.flush(..);
+        let lists = router.lists().into_iter().map(|(name, _)| format!("{LISTS}/{name}"));
+        let pins = router.single_rules.iter().map(|rule| format!("{SINGLE_RULES}/{}", rule["name"].as_str().unwrap()));
+        lists.chain(pins).collect::<Vec<_>>().into_iter().for_each(|path| _ = router.call("DELETE", &path, ""));
+    });
+}

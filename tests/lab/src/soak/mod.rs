@@ -1,0 +1,166 @@
+//! Pod churn, edits and faults in seeded rounds. Each round ends with everything healed, and the invariants checked
+//! against the simulator's history of its rules.
+
+mod changes;
+mod checks;
+mod faults;
+mod model;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use checks::AwaitedGate;
+use model::{CNFS, Model, NAMESPACES, SECONDARY_RANGE, Steering};
+
+use crate::{
+    Cluster, Controller, Replica, Site,
+    cnf::{Costs, Generation, Options},
+};
+
+#[derive(Default)]
+pub struct Tally {
+    pub rounds: u32,
+    pub pod_changes: u32,
+    pub edits: u32,
+    pub faults: BTreeMap<&'static str, u32>,
+    pub writes: usize,
+    pub gates_checked: u32,
+    pub gaps: Vec<String>,
+    pub wrong_at_rest: Vec<String>,
+    pub early_gates: Vec<String>,
+    pub overlapping_writes: u32,
+}
+
+impl Tally {
+    pub fn is_clean(&self) -> bool {
+        self.gaps.is_empty()
+            && self.wrong_at_rest.is_empty()
+            && self.early_gates.is_empty()
+            && self.overlapping_writes == 0
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { rounds, pod_changes, edits, writes, gates_checked, .. } = self;
+        writeln!(
+            out,
+            "{rounds} rounds: {pod_changes} pod changes, {edits} edits, {writes} CNF writes, {gates_checked} gates"
+        )?;
+        writeln!(out, "{} faults:", self.faults.values().sum::<u32>())?;
+        self.faults.iter().try_for_each(|(kind, count)| writeln!(out, "  {count:5}  {kind}"))?;
+        for (title, cases) in [
+            ("gaps", &self.gaps),
+            ("stale, missing or misplaced rules at rest", &self.wrong_at_rest),
+            ("gates ahead of their rules", &self.early_gates),
+        ] {
+            writeln!(out, "{title}: {}", cases.len())?;
+            cases.iter().try_for_each(|case| writeln!(out, "  {case}"))?;
+        }
+        write!(out, "overlapping writes: {}", self.overlapping_writes)
+    }
+}
+
+pub struct Soak {
+    controllers: Vec<Controller>,
+    replicas: Vec<(&'static str, Rc<Replica>)>,
+    site: Site,
+    random: fastrand::Rng,
+    elects: bool,
+    model: Model,
+    serial: u32,
+    round: Round,
+    pub tally: Tally,
+}
+
+struct Round {
+    began: Instant,
+    model: Model,
+    /// What was unwanted at some point in the round, and so may lose its rule.
+    released: BTreeSet<Steering>,
+    deleted_applications: Vec<String>,
+    gates: Vec<AwaitedGate>,
+    /// What was done, to show if a check fails.
+    story: Vec<String>,
+}
+
+impl Round {
+    fn new(model: &Model) -> Self {
+        let (began, model) = (Instant::now(), model.clone());
+        Self { began, model, released: BTreeSet::new(), deleted_applications: vec![], gates: vec![], story: vec![] }
+    }
+}
+
+fn options(cnf: &str) -> Options {
+    let (generation, floor) = match cnf {
+        "cnf1" => (Generation::Uci, 220),
+        "cnf2" => (Generation::File, 1001),
+        _ => (Generation::Uci, 8),
+    };
+    // Slow enough that faults land inside writes.
+    let costs = Costs { request: Duration::from_millis(6), rule: Duration::from_millis(2), as_measured: false };
+    Options { floor, costs, ..Options::of(generation) }
+}
+
+impl Soak {
+    /// An odd seed runs two controllers with leader election, and an even one a single controller.
+    pub fn start(binary: &Path, seed: u64) -> Self {
+        let (site, model) = (Site::new(Cluster::start(), binary), Model::default());
+        NAMESPACES.into_iter().for_each(|namespace| site.namespace(namespace));
+        let both =
+            |cnf| [site.cnf_with(cnf, options(cnf)), site.replica(cnf, options(cnf))].map(|it| (cnf, Rc::new(it)));
+        let mut soak = Self {
+            controllers: Vec::new(),
+            replicas: CNFS.into_iter().flat_map(both).collect(),
+            site,
+            random: fastrand::Rng::with_seed(seed),
+            elects: seed % 2 == 1,
+            round: Round::new(&model),
+            model,
+            serial: 0,
+            tally: Tally::default(),
+        };
+        soak.replicas.iter().for_each(|(_, replica)| replica.require_login());
+        soak.controllers = (0..=seed % 2).map(|_| soak.start_controller()).collect();
+        (0..30).for_each(|_| soak.add_pod());
+        (0..5).for_each(|_| soak.add_application(false));
+        soak.settle_and_check();
+        soak
+    }
+
+    pub fn round(&mut self) {
+        // Kubernetes orders events within one kind only, so a round re-selects through one kind.
+        let reselect =
+            self.pick(&[Self::relabel_pod, Self::edit_applications, Self::relabel_namespace] as &[fn(&mut Self); 3]);
+        for _ in 0..self.random.u32(10..40) {
+            match self.random.u32(..10) {
+                0..6 => self.churn(),
+                6..8 => reselect(self),
+                _ => self.fault(),
+            }
+            self.check_gates();
+            std::thread::sleep(Duration::from_millis(self.random.u64(..40)));
+        }
+        self.tally.rounds += 1;
+        self.settle_and_check();
+    }
+
+    fn start_controller(&self) -> Controller {
+        let (elect, ranges) =
+            (format!("--leader-elect={}", self.elects), format!("--secondary-cidrs={SECONDARY_RANGE}"));
+        self.site.controller(&["--check-interval=1s", &elect, &ranges])
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())].clone()
+    }
+
+    fn tell(&mut self, what: String) {
+        self.round.story.push(format!("{:7.3} {what}", self.round.began.elapsed().as_secs_f64()));
+    }
+}

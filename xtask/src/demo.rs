@@ -1,0 +1,174 @@
+//! The real binary on a real API server, narrated.
+
+use std::{path::Path, time::Duration};
+
+use lab::{
+    Cluster, Controller, Program, Replica, Site, block_on,
+    cluster::{ADMIN_TOKEN, write_kubeconfig},
+    cnf::Change,
+    ip, pod_path, until,
+};
+use serde_json::json;
+
+const SAMPLE: &str = "config/samples/application.yaml";
+const STEERED: &str = "sdewan.akraino.org/steered";
+
+struct Stage {
+    controller: Controller,
+    cnf: Replica,
+    site: Site,
+}
+
+pub fn run(binary: &Path, sites: u32, keep: bool) {
+    heading("Starting a real etcd and kube-apiserver for each site. The CNF and the kubelet are simulated");
+    let start = |_| {
+        let site = Site::new(Cluster::start(), binary);
+        Stage { cnf: site.cnf("cnf1"), controller: site.controller(&["--check-interval=30s"]), site }
+    };
+    let stages: Vec<_> = (0..sites).map(start).collect();
+    let contexts = stages.iter().zip(1..).map(|(stage, n)| stage.site.context(&format!("site-{n}"), ADMIN_TOKEN));
+    let kubeconfig = stages[0].site.file("sites.kubeconfig");
+    write_kubeconfig(&kubeconfig, &contexts.collect::<Vec<_>>());
+    match &stages[..] {
+        [stage] => one_site(stage),
+        _ => many_sites(&stages, &stages[0].site.binary().env("KUBECONFIG", &kubeconfig)),
+    }
+    if keep {
+        heading("Running until Ctrl-C. In another terminal:");
+        let folders =
+            [binary, &lab::tools::tool("kubectl")].map(|program| program.parent().unwrap().display().to_string());
+        println!("  export KUBECONFIG={} PATH={}:$PATH", kubeconfig.display(), folders.join(":"));
+        println!(
+            "  kubectl apply -f {SAMPLE}\n  kubectl run mine --image=nginx --labels=app=web\n  sdewan-sync explain mine"
+        );
+        println!("The controller's log is {}", stages[0].controller.log_file().display());
+        play_kubelet(&stages);
+    }
+}
+
+fn heading(text: &str) {
+    println!("\n== {text}");
+}
+
+fn show(program: &Program, name: &str, arguments: &str) -> bool {
+    println!("$ {name} {arguments}");
+    program.command(&arguments.split(' ').collect::<Vec<_>>()).status().unwrap().success()
+}
+
+impl Stage {
+    fn show_rules(&self, numbers: impl IntoIterator<Item = u32>) {
+        self.cnf.steers(numbers);
+        println!("The CNF's rules:{}", if self.cnf.steered().is_empty() { " none" } else { "" });
+        self.cnf
+            .router()
+            .kernel
+            .rules()
+            .for_each(|(priority, address)| println!("  {priority}: from {address} lookup 40"));
+    }
+
+    fn kubectl(&self, arguments: &str) {
+        assert!(show(&self.site.program(lab::tools::tool("kubectl")), "kubectl", arguments));
+    }
+}
+
+fn one_site(stage: &Stage) {
+    let Stage { site, cnf, .. } = stage;
+    heading("Three pods start, and the sample application selects them");
+    (1..=3).for_each(|n| site.pod(&format!("web-{n}"), n));
+    stage.kubectl(&format!("apply -f {SAMPLE}"));
+    stage.show_rules(1..=3);
+    site.reports("web", "InSync");
+    stage.kubectl("get sdewanapplications");
+
+    heading("web-2 restarts at a new address, and web-3 is removed");
+    site.delete_pod("web-2");
+    site.pod("web-2", 4);
+    site.delete_pod("web-3");
+    stage.show_rules([1, 4]);
+
+    heading("The CNF's container restarts and comes back empty");
+    site.restart_container(cnf, || {});
+    stage.show_rules([1, 4]);
+
+    heading("The CNF hangs, and a pod that must not start unsteered is created");
+    cnf.hang(true);
+    site.pod_with(
+        "gated",
+        5,
+        json!({"spec": {"readinessGates": [{"conditionType": STEERED}]}, "status": {"phase": "Pending"}}),
+    );
+    let file = site.file("steered");
+    std::fs::write(&file, "").unwrap();
+    println!("Its init container runs: sdewan-sync wait --file /etc/sdewan/steered --address {}", ip(5));
+    let arguments = ["wait", "--file", file.to_str().unwrap(), "--address", &ip(5).to_string()];
+    let mut init = site.binary().command(&arguments).spawn().unwrap();
+    site.reports("web", "Unreachable");
+    until("the gate says why", || site.get(&pod_path("gated")).unwrap().to_string().contains("Unreachable"));
+    show(&site.binary(), "sdewan-sync", "explain gated");
+    assert!(init.try_wait().unwrap().is_none());
+
+    heading("The CNF answers again: the rule is added, and only then does the pod start");
+    cnf.hang(false);
+    until("the init container ends", || {
+        let pod = site.get(&pod_path("gated")).unwrap();
+        std::fs::write(&file, pod["metadata"]["annotations"][STEERED].as_str().unwrap_or("")).unwrap();
+        init.try_wait().unwrap().is_some()
+    });
+    assert!(init.wait().unwrap().success());
+    stage.show_rules([1, 4, 5]);
+    cnf.never_dropped([1, 4, 5]);
+
+    heading("The application is deleted. Until now the controller took no running pod's rule");
+    stage.kubectl(&format!("delete -f {SAMPLE}"));
+    stage.show_rules([]);
+}
+
+fn many_sites(stages: &[Stage], program: &Program) {
+    stages.iter().for_each(|stage| (1..=2).for_each(|n| stage.site.pod(&format!("web-{n}"), n)));
+    let (down, up) = stages.split_last().unwrap();
+    heading(&format!("site-{} is down. The others go ahead, and it is waited for", stages.len()));
+    down.site.stop_api();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            up.iter().for_each(|stage| _ = stage.site.reports("web", "InSync"));
+            down.site.start_api();
+        });
+        assert!(!show(program, "sdewan-sync", "status --all-contexts"));
+        assert!(show(program, "sdewan-sync", &format!("apply -f {SAMPLE} --all-contexts --group demo")));
+    });
+    heading("It came back, and every site steers its pods");
+    assert!(show(program, "sdewan-sync", "status --all-contexts"));
+    down.show_rules([1, 2]);
+    heading("Deleting succeeds once every CNF is clear");
+    assert!(show(program, "sdewan-sync", "delete --group demo --all-contexts"));
+    assert!(stages.iter().all(|stage| stage.cnf.steered().is_empty()));
+    down.show_rules([]);
+}
+
+/// Gives each new pod an address, and prints each change to the rules.
+fn play_kubelet(stages: &[Stage]) {
+    let (mut shown, mut next) =
+        (stages.iter().map(|stage| stage.cnf.router().kernel.history.len()).collect::<Vec<_>>(), 10);
+    let mut interrupt =
+        block_on(async { tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt()).unwrap() });
+    while block_on(async { tokio::time::timeout(Duration::from_millis(200), interrupt.recv()).await }).is_err() {
+        for ((stage, shown), site) in stages.iter().zip(&mut shown).zip(1..) {
+            let pods = stage.site.get("/api/v1/pods").unwrap_or_default();
+            for pod in pods["items"].as_array().into_iter().flatten().filter(|pod| pod["status"]["podIP"].is_null()) {
+                let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
+                let status = json!({"status": {"phase": "Running", "podIP": ip(next)}});
+                stage.site.request(
+                    reqwest::Method::PATCH,
+                    &(pod_path(&format!("{namespace}/{name}")) + "/status"),
+                    Some(&status),
+                );
+                next += 1;
+            }
+            let history = &stage.cnf.router().kernel.history;
+            for change in &history[std::mem::replace(shown, history.len())..] {
+                let sign = if change.change == Change::Steered { '+' } else { '-' };
+                println!("site-{site}: {sign} from {} lookup 40", change.address);
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Builds the Dockerfile's final stage with no daemon and no registry, and steers a pod from inside it.
+
+use std::process::Command;
+
+use lab::{Cluster, Controller, Site, project_root, tools};
+
+pub fn run() {
+    let site = Site::new(Cluster::start(), "buildah");
+    let (stage, folder) = (site.file("stage"), site.file("").display().to_string());
+    std::fs::create_dir(&stage).unwrap();
+    tools::run(Command::new("deploy/build-static").arg(stage.join("sdewan-sync")).current_dir(project_root()));
+
+    let storage = [format!("--root={folder}storage"), format!("--runroot={folder}run"), "--storage-driver=vfs".into()];
+    let storage = storage.each_ref().map(String::as_str);
+    let buildah = |arguments: &[&str]| site.cli(&[&storage, arguments].concat()).succeeds();
+    let context = format!("--build-context=build={}", stage.display());
+    buildah(&[
+        "build",
+        "--isolation=chroot",
+        "--pull-never",
+        &context,
+        "--file=deploy/Dockerfile",
+        "--tag=sdewan-sync",
+        "deploy",
+    ]);
+    let user = buildah(&["inspect", "--format={{.OCIv1.Config.User}}", "sdewan-sync"]);
+    assert_eq!(user.trim(), "65532:65532");
+    let container = buildah(&["from", "--pull-never", "sdewan-sync"]);
+
+    let cnf = site.cnf("cnf1");
+    site.pod("web-1", 1);
+    site.app("web");
+    let mounts = ["kubeconfig", "ca.crt"].map(|file| format!("--volume={folder}{file}:{folder}{file}:ro"));
+    let variables = site
+        .binary()
+        .variables()
+        .filter(|variable| variable.starts_with("SDEWAN_") || variable.starts_with("KUBECONFIG"));
+    let options: Vec<_> = variables.map(|variable| format!("--env={variable}")).chain(mounts).collect();
+    let options: Vec<_> = options.iter().map(String::as_str).collect();
+    let command =
+        [container.trim(), "--", "/sdewan-sync", "run", "--metrics-bind-address=0", "--health-probe-bind-address=0"];
+    let arguments = [&storage[..], &["run", "--isolation=chroot"], &options, &command].concat();
+    let mut controller = Controller::start(site.binary(), &arguments, &site.file(""));
+    cnf.steers([1]);
+    site.delete_app("web");
+    cnf.steers([]);
+    controller.process.signal("TERM");
+    controller.process.ends();
+    let size = std::fs::metadata(stage.join("sdewan-sync")).unwrap().len() as f64 / f64::from(1 << 20);
+    println!("The image holds one file of {size:.1} MiB. As user 65532 it steered a pod and cleared its rule.");
+}
