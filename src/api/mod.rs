@@ -24,6 +24,14 @@ pub const PROGRAM: &str = "sdewan-sync";
 /// The fields of `spec` that upstream's CRD lacks, and so hides.
 pub const OWN_FIELDS: [&str; 3] = ["cnfPurpose", "namespaceSelector", "network"];
 
+/// Checks a name that a user typed, since it goes into a URL's path.
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    let is_name =
+        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.len() <= 253 && text.chars().all(is_allowed);
+    is_name.then(|| text.to_owned()).ok_or("expected a Kubernetes name: lower-case letters, digits, '-' and '.'")
+}
+
 pub fn crd_yaml() -> Result<String, serde_saphyr::SerializeError> {
     serde_saphyr::to_string(&SdewanApplication::crd())
 }

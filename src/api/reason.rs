@@ -54,3 +54,19 @@ impl Reason {
         self.to_string() == word
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn every_reason_has_an_entry_in_the_manual() {
+        let manual = include_str!("../../docs/troubleshooting.md");
+        assert_eq!(
+            Reason::iter().filter(|reason| !manual.contains(&format!("| `{reason}` |"))).collect::<Vec<_>>(),
+            []
+        );
+    }
+}

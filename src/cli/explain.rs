@@ -15,11 +15,11 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The pod's name
-    #[arg(value_parser = |text: &str| super::object_name(text.strip_prefix("pod/").unwrap_or(text)))]
+    #[arg(value_parser = |text: &str| crate::api::object_name(text.strip_prefix("pod/").unwrap_or(text)))]
     pod: String,
 
     /// The pod's namespace [default: the context's]
-    #[arg(short, long, value_parser = super::object_name)]
+    #[arg(short, long, value_parser = crate::api::object_name)]
     namespace: Option<String>,
 
     /// The form of the answer

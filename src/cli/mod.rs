@@ -105,14 +105,6 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time above zero and under a year, such as 30, 30s or 5m")
 }
 
-/// The name goes into a URL's path, so it is checked here.
-fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    let is_name =
-        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.len() <= 253 && text.chars().all(is_allowed);
-    is_name.then(|| text.to_owned()).ok_or("expected a Kubernetes name: lower-case letters, digits, '-' and '.'")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -47,7 +47,7 @@ pub struct Args {
     leader_elect: bool,
 
     /// The Lease's namespace [default: the pod's, or the kubeconfig context's]
-    #[arg(long, value_name = "NAMESPACE", value_parser = super::object_name)]
+    #[arg(long, value_name = "NAMESPACE", value_parser = crate::api::object_name)]
     leader_election_namespace: Option<String>,
 
     /// Log each write that would be made, and change nothing on any CNF or in the cluster

@@ -32,7 +32,7 @@ pub struct Sites {
     kubeconfig: Option<PathBuf>,
 
     /// The namespace [default: each context's]
-    #[arg(short, long, value_parser = super::object_name)]
+    #[arg(short, long, value_parser = crate::api::object_name)]
     pub namespace: Option<String>,
 }
 

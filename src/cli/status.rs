@@ -28,7 +28,7 @@ const HEADER: [&str; 8] = ["SITE", "NAMESPACE", "NAME", "STATE", "CNF", "PODS", 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only the application of this name
-    #[arg(value_parser = super::object_name)]
+    #[arg(value_parser = crate::api::object_name)]
     name: Option<String>,
 
     /// Only applications whose labels match

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use kube::{
     Client, Config,
+    api::PatchParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::json;
@@ -17,6 +18,9 @@ pub const INSTALL_CRD: &str = "install it with `sdewan-sync crd | kubectl apply 
 pub async fn connect() -> anyhow::Result<Client> {
     let config = match Kubeconfig::read() {
         Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?,
+        Err(error) if std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty()) => {
+            return Err(kubeconfig_error(&error));
+        }
         Err(error) => in_cluster().await.map_err(|_| kubeconfig_error(&error))?,
     };
     with_timeouts(config).context("the kubeconfig's credentials cannot be used")
@@ -53,6 +57,11 @@ pub fn with_timeouts(mut config: Config) -> kube::Result<Client> {
     config.reset_reader_on_write = true;
     config.default_retry = false;
     Client::try_from(config)
+}
+
+/// Names this program as the manager of the fields that a patch sets.
+pub fn signed() -> PatchParams {
+    PatchParams { field_manager: Some(crate::api::PROGRAM.into()), ..PatchParams::default() }
 }
 
 pub fn status_code(error: &kube::Error) -> Option<u16> {

@@ -42,7 +42,7 @@ pub fn for_replica(key: &Key, tracked: &Tracked, replica: &ReplicaView) -> Vec<N
     if advice.lacks_route {
         notes.push(Reason::NoRoute.note(
             "Routing table 40 is empty, so its rules steer nothing. Add a route to that table, for example with a \
-             CNFRoute or an IPsec resource.",
+             CNFRoute that has `table: cnf`.",
         ));
     }
     if !advice.unknown_rules.is_empty() {

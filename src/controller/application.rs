@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use kube::{Api, api::PostParams};
+use kube::{Api, api::Patch};
+use serde_json::json;
 use tracing::{info, warn};
 
 use super::{Controller, finalizer, gate, queue::Outcome, set_waiting, status::Summary};
 use crate::{
-    api::{self, SdewanApplication, State, Status},
+    api::{self, State, Status},
     cluster::{Term, client, slim},
     index::{Application, Doubt, Index, Key, Reported},
     sync::Board,
@@ -96,12 +97,14 @@ impl Controller {
     }
 
     async fn write_status(&self, key: &Key, application: &Application, status: &Status) -> kube::Result<()> {
-        let mut replacement = SdewanApplication::new(key.name(), api::Spec::default());
-        replacement.metadata.resource_version = Some(application.resource_version.clone());
-        replacement.status = Some(status.clone());
-        let params = PostParams { field_manager: Some(api::PROGRAM.into()), ..PostParams::default() };
+        // A PUT without the metadata would strip its labels of their owners, and a merge would keep stale fields.
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": application.resource_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
         let api = Api::<slim::Application>::namespaced(self.client.clone(), key.namespace());
-        api.replace_subresource("status", key.name(), &params, &replacement).await?;
+        api.patch_status(key.name(), &client::signed(), &patch).await?;
         self.events.announce(key, application, status).await;
         Ok(())
     }

@@ -3,10 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use kube::{
-    Api,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, api::Patch};
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -131,9 +128,9 @@ impl Controller {
             "metadata": {"uid": verdict.before.uid, "annotations": {api::STEERED: verdict.annotation}},
             "status": {"conditions": [condition]},
         });
-        let params = PatchParams { field_manager: Some(api::PROGRAM.into()), ..PatchParams::default() };
+
         let pods = Api::<slim::Pod>::namespaced(self.client.clone(), key.namespace());
-        match pods.patch_status(key.name(), &params, &Patch::Strategic(patch)).await {
+        match pods.patch_status(key.name(), &client::signed(), &Patch::Strategic(patch)).await {
             Ok(_) => {
                 let annotation = verdict.annotation.as_deref().unwrap_or("");
                 info!(pod = %key, open, %reason, annotation, "gate updated");

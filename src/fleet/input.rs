@@ -67,6 +67,19 @@ fn options() -> Options {
     }
 }
 
+fn syntax_fault(name: &str, error: &serde_saphyr::Error) -> String {
+    let place = error.location().map_or(name.into(), |location| format!("{name}:{}", location.line()));
+    let cause = excerpt(&error.render_with_formatter(&UserMessageFormatter), 400);
+    if !cause.contains("too large or too complex") {
+        return format!("{place}: {cause}");
+    }
+    format!(
+        "{place}: {cause}; a document may nest {MOST_DEPTH} levels, take {MOST_NODES_FROM_ALIASES} nodes from aliases \
+         and expand to {} MiB",
+        MOST_BYTES >> 20
+    )
+}
+
 #[derive(Deserialize)]
 struct ItemLines {
     items: Vec<Spanned<IgnoredAny>>,
@@ -99,11 +112,7 @@ impl Input<'_> {
             let Spanned { mut value, referenced, .. } = match document {
                 Ok(document) => document,
                 Err(error) => {
-                    let place = error.location().map_or(name.into(), |location| format!("{name}:{}", location.line()));
-                    self.faults.push(format!(
-                        "{place}: {}",
-                        excerpt(&error.render_with_formatter(&UserMessageFormatter), 400)
-                    ));
+                    self.faults.push(syntax_fault(name, &error));
                     break;
                 }
             };
@@ -251,13 +260,13 @@ spec:
         let long_alias = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), ["*a"; 2000].join(","));
         for (input, limit) in [
             ("#".repeat(MOST_BYTES + 1), "8 MiB"),
-            ("[".repeat(100) + &"]".repeat(100), "depth"),
+            ("[".repeat(100) + &"]".repeat(100), "nest 64 levels"),
             (format!("a0: &a0 x\n{}", joined(laughs, "\n")), "alias"),
-            (long_alias, "bytes"),
+            (long_alias, "expand to 8 MiB"),
             ("---\n7\n".repeat(MOST_OBJECTS + 1), "5000 objects"),
         ] {
             let fault = read(input).unwrap_err();
-            assert!(fault.to_lowercase().contains(&limit.to_lowercase()), "{fault}");
+            assert!(fault.contains(limit), "{fault}");
         }
     }
 }

@@ -90,7 +90,7 @@ pub struct Policy {
     pub cross_namespace: CrossNamespace,
 
     /// The namespaces in which a Deployment can be a CNF [default: every namespace]
-    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',')]
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = api::object_name)]
     pub cnf_namespaces: Vec<String>,
 
     /// The ranges in which an address on a secondary network counts. Without them spec.network steers nothing

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use lab::{Cluster, Controller, Site, project_root, tools};
+use lab::{Cluster, Controller, Site, cluster::ADMIN_TOKEN, project_root, tools};
 
 pub fn run() {
     let site = Site::new(Cluster::start(), "buildah");
@@ -30,15 +30,30 @@ pub fn run() {
     let cnf = site.cnf("cnf1");
     site.pod("web-1", 1);
     site.app("web");
-    let mounts = ["kubeconfig", "ca.crt"].map(|file| format!("--volume={folder}{file}:{folder}{file}:ro"));
-    let variables = site
-        .binary()
-        .variables()
-        .filter(|variable| variable.starts_with("SDEWAN_") || variable.starts_with("KUBECONFIG"));
-    let options: Vec<_> = variables.map(|variable| format!("--env={variable}")).chain(mounts).collect();
+    // As in a pod: no kubeconfig, but a service account's files and the API server's address.
+    let (account, server) = (site.file("account"), site.url());
+    std::fs::create_dir(&account).unwrap();
+    std::fs::copy(site.file("ca.crt"), account.join("ca.crt")).unwrap();
+    std::fs::write(account.join("token"), ADMIN_TOKEN).unwrap();
+    std::fs::write(account.join("namespace"), "default").unwrap();
+    let (host, port) = server.trim_start_matches("https://").split_once(':').unwrap();
+    let in_cluster = [
+        format!("--volume={}:/var/run/secrets/kubernetes.io/serviceaccount:ro", account.display()),
+        format!("--env=KUBERNETES_SERVICE_HOST={host}"),
+        format!("--env=KUBERNETES_SERVICE_PORT={port}"),
+    ];
+    let lab_ports = site.binary().variables().filter(|variable| variable.starts_with("SDEWAN_"));
+    let options: Vec<_> = lab_ports.map(|variable| format!("--env={variable}")).chain(in_cluster).collect();
     let options: Vec<_> = options.iter().map(String::as_str).collect();
-    let command =
-        [container.trim(), "--", "/sdewan-sync", "run", "--metrics-bind-address=0", "--health-probe-bind-address=0"];
+    let command = [
+        container.trim(),
+        "--",
+        "/sdewan-sync",
+        "run",
+        "--leader-elect",
+        "--metrics-bind-address=0",
+        "--health-probe-bind-address=0",
+    ];
     let arguments = [&storage[..], &["run", "--isolation=chroot"], &options, &command].concat();
     let mut controller = Controller::start(site.binary(), &arguments, &site.file(""));
     cnf.steers([1]);

@@ -93,9 +93,9 @@ async fn answer(
     let number = |name: &str| query.get(name).and_then(|text| text.parse().ok());
     let object = |kind: &str, name: &str| feed.0[kind].object(name.rsplit('-').next().unwrap().parse().unwrap_or(0));
     match (method, &uri.path().rsplit('/').collect::<Vec<_>>()[..]) {
-        (Method::PUT, ["status", name, kind, ..]) => {
+        (Method::PATCH, ["status", name, kind, ..]) => {
             let mut updated = object(kind, name);
-            updated["status"] = serde_json::from_str::<Value>(&body).unwrap()["status"].take();
+            updated["status"] = serde_json::from_str::<Value>(&body).unwrap()[1]["value"].take();
             feed.0[kind].publish("MODIFIED", updated).into()
         }
         (Method::GET, [kind, ..]) if query.contains_key("watch") => {

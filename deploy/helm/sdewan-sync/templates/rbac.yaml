@@ -4,7 +4,7 @@
   verbs: [get, list, watch, patch]
 - apiGroups: [batch.sdewan.akraino.org]
   resources: [sdewanapplications/status]
-  verbs: [update]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [pods, namespaces]
   verbs: [list, watch]

@@ -51,7 +51,7 @@ impl Application {
             json!({"key": "app", "operator": if self.negated { "NotIn" } else { "In" }, "values": [self.label]});
         json!({"spec": {
             "cnfPurpose": self.cnf,
-            "podSelector": {"matchLabels": null, "matchExpressions": [expression]},
+            "podSelector": {"matchLabels": null, "matchExpressions": [expression, {"key": "app", "operator": "Exists"}]},
             "appNamespace": self.namespace,
             "namespaceSelector": self.namespace.is_none().then(|| json!({"matchLabels": {"wan": "yes"}})),
             "network": self.secondary.then_some("default/lan"),
