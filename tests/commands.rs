@@ -1,0 +1,61 @@
+//! The commands that need no cluster.
+
+#![cfg(test)]
+
+use std::{fs, os::unix::fs::symlink};
+
+use lab::{Process, Program};
+
+fn program() -> Program {
+    Program::new(env!("CARGO_BIN_EXE_sdewan-sync"))
+}
+
+#[test]
+fn wait_follows_the_kubelets_link_and_takes_only_a_value_for_this_sandbox() {
+    let volume = tempfile::tempdir().unwrap();
+    let path = |name: &str| volume.path().join(name);
+    let project = |version: &str, value: &str| {
+        fs::write(path(version), value).unwrap();
+        symlink(version, path("next")).unwrap();
+        fs::rename(path("next"), path("steered")).unwrap();
+    };
+    let (file, program) =
+        (format!("--file={}", path("steered").display()), program().env("POD_IPS", "10.244.0.1,fd00::1"));
+    let briefly = ["wait", &file, "--timeout=100ms"];
+    program.run(&briefly).fails_with("cannot be read");
+    project("1", "");
+    program.run(&briefly).fails_with("lists the readiness gate");
+    assert!(program.run(&[&briefly[..], &["--fail-open"]].concat()).success);
+    project("2", "10.244.0.10");
+    let mut waiting = Process::spawn(&mut program.command(&["wait", &file]), &path("log"));
+    program.run(&briefly).fails_with("which is not for 10.244.0.1");
+    assert!(waiting.exit_status().is_none());
+    project("3", "10.244.0.1");
+    assert!(waiting.ends().success());
+}
+
+#[test]
+fn a_missing_or_broken_kubeconfig_names_the_fix_and_shows_no_token() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "users:\n- name: a\n  user: {token: Zq7secret\n").unwrap();
+    for command in ["run", "status"] {
+        program().env("KUBECONFIG", "/absent").run(&[command]).fails_with("set KUBECONFIG");
+        assert!(!program().env("KUBECONFIG", file.path()).run(&[command]).fails_with("near line").contains("Zq7"));
+    }
+}
+
+#[test]
+fn a_bad_flag_or_variable_is_refused_by_name() {
+    program().run(&["run", "--check-interval=soon"]).fails_with("such as 30, 30s");
+    program().env("SDEWAN_SYNC_SECONDARY_CIDRS", "10.0.0.0").run(&["run"]).fails_with("--secondary-cidrs");
+    program().run(&["run", "--cnf-namespaces=Edge"]).fails_with("--cnf-namespaces");
+    program().run(&["release"]).fails_with("--keep-rules|--remove-rules");
+    program().run(&["explain", "../secrets/x"]).fails_with("expected a Kubernetes name");
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(program().run(&["completions", shell]).succeeds().contains("all-contexts"), "{shell}");
+    }
+}

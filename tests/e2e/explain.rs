@@ -1,0 +1,52 @@
+//! `sdewan-sync explain`.
+
+use lab::{cnf::Options, ip};
+use serde_json::{Value, json};
+
+use crate::running;
+
+#[test]
+fn it_says_where_a_pod_is_steered_or_exactly_why_not() {
+    let (site, cnf, _controller) = running([1]);
+    site.pod_with("host", 9, json!({"spec": {"hostNetwork": true}, "status": {"hostIP": ip(9)}}));
+    site.pod_with("done", 8, json!({"status": {"phase": "Failed"}}));
+    site.pod_with("six", 7, json!({"status": {"podIP": "fd00::7"}}));
+    site.pod_with("typo", 6, json!({"metadata": {"labels": {"app": "wbe"}}}));
+    site.pod("shop/away", 5);
+    site.pod_with("bank/vault", 4, json!({"metadata": {"labels": {"app": "vault"}}}));
+    site.app_with(
+        "tenant/grab",
+        json!({"spec": {"appNamespace": "bank", "podSelector": {"matchLabels": {"app": "vault"}}}}),
+    );
+    site.reports("tenant/grab", "CrossNamespaceRefused");
+    for (pod, namespace, words) in [
+        ("web-1", "default", format!("Replica {}: has the rule", cnf.pod).as_str()),
+        ("pod/host", "default", "host network"),
+        ("done", "default", "has finished"),
+        ("six", "default", "no IPv4 address"),
+        ("typo", "default", "app=web, but the pod has app=wbe"),
+        ("away", "shop", "pods in namespace default, but the pod is in shop"),
+        ("vault", "bank", "only in its own namespace"),
+    ] {
+        let answer = site.cli(&["explain", pod, "-n", namespace]).succeeds();
+        assert!(answer.contains(words) && answer.contains("is steered.") == (pod == "web-1"), "{answer}");
+    }
+    site.cli(&["explain", "nobody"]).fails_with("no pod nobody in namespace default");
+}
+
+#[test]
+fn its_json_names_the_replica_that_is_down() {
+    let (site, up, _controller) = running([1]);
+    let down = site.replica("cnf1", Options::default());
+    down.stop();
+    site.reports("web", "Unreachable");
+    let answer: Value = serde_json::from_str(&site.cli(&["explain", "web-1", "-o", "json"]).succeeds()).unwrap();
+    let finding = &answer["applications"][0];
+    assert_eq!(
+        [&answer["steered"], &finding["reason"], &finding["cnf"]],
+        [&json!(false), &json!("Unreachable"), &json!("default/cnf1")]
+    );
+    let steered_on =
+        |pod: &str| &finding["replicas"].as_array().unwrap().iter().find(|it| it["name"] == pod).unwrap()["steered"];
+    assert_eq!([steered_on(&up.pod), steered_on(&down.pod)], [&json!(true), &Value::Null]);
+}

@@ -1,0 +1,100 @@
+//! Metrics, Events, logs, dry runs and `release`.
+
+use lab::{app_path, cnf::Options, ip, until_it};
+use serde_json::{Value, json};
+
+use crate::{gates::gated, running, running_with, site};
+
+#[test]
+fn metrics_count_what_happens_and_cover_what_the_alerts_and_the_manual_name() {
+    let (site, cnf, controller) = running_with(Options::default(), &["--log-format=json"], [1]);
+    site.pod("web-2", 2);
+    cnf.steers([1, 2]);
+    controller.exports(r#"sdewan_steered_addresses{cnf="default/cnf1"} 2"#);
+    controller.exports(r#"sdewan_cnf_requests_total{kind="write",outcome="ok"} 2"#);
+    controller.exports(r#"sdewan_applications{reason="InSync"} 1"#);
+    cnf.stop();
+    site.pod("web-3", 3);
+    controller.exports(r#"sdewan_wanted_addresses{cnf="default/cnf1"} 3"#);
+    let metrics = controller.exports(r#"sdewan_failing_replicas{cnf="default/cnf1"} 1"#);
+    assert!(metrics.contains(r#"outcome="unreachable""#) && !metrics.contains("sdewan_time_to_steer_seconds_count 0"));
+    for text in
+        [include_str!("../../deploy/helm/sdewan-sync/files/alerts.yaml"), include_str!("../../docs/reference.md")]
+    {
+        let names =
+            text.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("sdewan_"));
+        assert_eq!(names.filter(|name| !metrics.contains(name)).collect::<Vec<_>>(), [""; 0]);
+    }
+    let log = controller.log();
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().any(|line| line["addresses"] == ip(2).to_string() && line["application"] == "default/web"));
+}
+
+#[test]
+fn events_mark_changes_of_state_and_do_not_flood() {
+    let (site, cnf, _controller) = running([0]);
+    for n in 1..4 {
+        cnf.stop();
+        site.pod(&format!("web-{n}"), n);
+        site.reports("web", "Unreachable");
+        cnf.resume();
+        site.reports("web", "InSync");
+    }
+    site.app_with("witness", json!({"spec": {"cnfPurpose": "absent"}}));
+    let events = || site.kubectl(&["get", "events", "--no-headers", "-o=custom-columns=:type,:reason"]).succeeds();
+    let events = until_it("the last Event is there", events, |events| events.contains("NoCnf"));
+    assert_eq!(
+        events.split_whitespace().collect::<Vec<_>>().join(" "),
+        "Normal InSync Warning Unreachable Warning NoCnf"
+    );
+}
+
+#[test]
+fn a_dry_run_logs_each_write_once_and_changes_nothing() {
+    let site = site();
+    let cnf = site.cnf("cnf1");
+    cnf.router().add_list("web", [ip(1), ip(8)]);
+    cnf.router().kernel.add(ip(9), None);
+    site.pod("web-1", 1);
+    site.pod_with("web-2", 2, gated());
+    site.app("web");
+    let everything = || site.kubectl(&["get", "sdewanapplications,pods,events,leases", "-o=yaml"]).succeeds();
+    let before = everything();
+    let controller = site.controller(&["--dry-run", "--leader-elect"]);
+    controller.logs("would delete list web");
+    cnf.rests();
+    let log = controller.log();
+    assert_eq!(log.matches(&format!("addresses={}\n", ip(2))).count(), 1, "{log}");
+    assert!(log.lines().any(|line| line.contains("no known owner") && line.contains(&ip(9).to_string())));
+    assert_eq!((cnf.writes(), everything()), (0, before));
+}
+
+#[test]
+fn release_keeps_the_rules_and_waits_for_the_controller_to_be_stopped() {
+    let (site, cnf, controller) = running_with(Options::default(), &["--leader-elect"], [1]);
+    site.patch(
+        &app_path("web"),
+        json!({"metadata": {"finalizers": ["sdewan.akraino.org/steering", "example.com/theirs"]}}),
+    );
+    site.cli(&["release", "--keep-rules"]).fails_with("still running");
+    drop(controller);
+    assert!(site.cli(&["release", "--keep-rules"]).succeeds().contains("released default/web"));
+    assert_eq!(site.get(&app_path("web")).unwrap()["metadata"]["finalizers"], json!(["example.com/theirs"]));
+    cnf.steers([1]);
+}
+
+#[test]
+fn release_removes_the_rules_and_frees_only_what_it_could_clear() {
+    let (site, one, controller) = running(1..4);
+    let two = site.cnf("cnf2");
+    site.app_with("other", json!({"spec": {"cnfPurpose": "cnf2"}}));
+    site.reports("other", "InSync");
+    drop(controller);
+    two.stop();
+    site.cli(&["release", "--remove-rules", "--timeout=5s"]).fails_with(&format!("default/other: Replica {}", two.pod));
+    let has_finalizer = |name| site.get(&app_path(name)).unwrap()["metadata"]["finalizers"].is_array();
+    assert_eq!((one.steered().len(), has_finalizer("web"), has_finalizer("other")), (0, false, true));
+    two.resume();
+    site.cli(&["release", "--remove-rules"]).succeeds();
+    assert!(two.steered().is_empty() && !has_finalizer("other"));
+}

@@ -1,0 +1,126 @@
+//! What status and kubectl say, and the finalizer.
+
+use lab::{app_path, ip, until};
+use serde_json::json;
+
+use crate::{running, site};
+
+#[test]
+fn status_counts_the_members_and_says_why_others_are_left_out() {
+    let (site, cnf, _controller) = running([1]);
+    site.pod_with("host", 9, json!({"spec": {"hostNetwork": true}, "status": {"hostIP": ip(9)}}));
+    site.pod_with("done", 8, json!({"status": {"phase": "Succeeded"}}));
+    site.pod_with("six", 7, json!({"status": {"podIP": "fd00::7"}}));
+    site.pod_with("dual", 2, json!({"status": {"podIP": "fd00::2", "podIPs": [{"ip": "fd00::2"}, {"ip": ip(2)}]}}));
+    let status = site.status_says("web", r#""pods":"2/5""#);
+    assert_eq!(cnf.steered(), [ip(1), ip(2)].into());
+    assert_eq!(
+        status["members"][0],
+        json!({"namespace": "default", "name": "dual", "addresses": [ip(2)], "steered": true})
+    );
+    assert_eq!([0, 1, 2].map(|n| &status["excluded"][n]["reason"]), ["HostNetwork", "NoAddress", "Finished"]);
+    let replica =
+        json!({"name": cnf.pod, "address": cnf.address(), "ready": true, "state": "InSync", "cnfGeneration": "uci"});
+    assert_eq!((&status["replicas"], &status["appliedGeneration"]), (&json!([replica]), &json!(1)));
+
+    site.kubectl(&["wait", "--for=condition=Ready", "sdewanapplication/web"]).succeeds();
+    let table = site.kubectl(&["get", "sdewanapplications"]).succeeds();
+    assert!(
+        table
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .starts_with("NAME STATE CNF PODS AGE web In Sync cnf1 2/5")
+    );
+    until("kubectl explains", || {
+        site.kubectl(&["explain", "sdewanapplication.spec.podSelector"]).stdout.contains("selects every pod")
+    });
+}
+
+#[test]
+fn the_list_of_members_is_capped_and_the_counts_are_not() {
+    let (site, _cnf, _controller) = running(0..120);
+    let status = site.status("web");
+    assert_eq!((status["members"].as_array().unwrap().len(), &status["steeredPods"]), (100, &json!(120)));
+    assert!(site.cli(&["explain", "web-99"]).succeeds().contains("is steered."), "it sorts past the cap");
+}
+
+#[test]
+fn a_new_resource_is_not_taken_for_ready_and_a_bad_one_holds_up_no_other() {
+    let site = site();
+    let _cnf = site.cnf("cnf1");
+    site.app("empty");
+    site.app_with("bad", json!({"spec": {"podSelector": null}}));
+    assert_eq!(site.status("empty"), json!({"observedGeneration": -1, "state": "Unknown status"}));
+    let _controller = site.controller(&[]);
+    assert_eq!(site.reports("empty", "InSync")["pods"], "0/0");
+    let status = site.reports("bad", "InvalidSpec");
+    assert!(status["state"] == "Trying to apply" && status["message"].to_string().contains("spec.podSelector"));
+    site.delete_app("bad");
+}
+
+#[test]
+fn status_converges_while_others_keep_writing_the_resource() {
+    let (site, _cnf, _controller) = running([1]);
+    site.pod("web-2", 2);
+    let mut edits = 0..;
+    until("status counts the new pod", || {
+        site.patch(&app_path("web"), json!({"metadata": {"annotations": {"edit": edits.next().unwrap().to_string()}}}));
+        site.status("web")["pods"] == "2/2"
+    });
+}
+
+#[test]
+fn a_status_write_leaves_labels_with_the_tool_that_applied_them() {
+    let site = site();
+    let (_cnf, _controller) = (site.cnf("cnf1"), site.controller(&[]));
+    let apply = |changes| {
+        let manifest = lab::manifest_of_app("web", &changes).to_string();
+        site.binary().run_with_input(&["apply", "-f", "-"], manifest.as_bytes()).succeeds()
+    };
+    apply(json!({}));
+    apply(json!({"metadata": {"labels": null}, "spec": {"cnfPurpose": "cnf1"}}));
+    assert!(site.get(&app_path("web")).unwrap()["metadata"]["labels"].is_null());
+}
+
+#[test]
+fn no_rule_is_written_before_the_finalizer_is_on() {
+    let site = site();
+    let cnf = site.cnf("cnf1");
+    site.pod("web-1", 1);
+    site.app("web");
+    let rule = json!({"apiGroups": ["batch.sdewan.akraino.org"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["sdewanapplications"]});
+    let webhook = json!({
+        "name": "down.example.com", "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"url": format!("https://{}:1/", cnf.address())},
+    });
+    let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    site.post(webhooks, json!({"metadata": {"name": "down"}, "webhooks": [webhook]}));
+    until("the webhook is in force", || {
+        !site.kubectl(&["annotate", "--dry-run=server", "sdewanapplication/web", "a=b"]).success
+    });
+
+    let _controller = site.controller(&[]);
+    assert!(site.reports("web", "FinalizerRefused")["message"].to_string().contains("down.example.com"));
+    cnf.rests();
+    assert_eq!(cnf.writes(), 0);
+    site.delete(&format!("{webhooks}/down"));
+    cnf.steers([1]);
+}
+
+#[test]
+fn deletion_waits_for_an_unreachable_replica_and_not_for_one_that_is_gone() {
+    let (site, cnf, _controller) = running([1]);
+    site.app("other");
+    site.reports("other", "InSync");
+    cnf.stop();
+    site.delete(&app_path("web"));
+    let status =
+        site.status_says("web", &format!("hold them to be deleted. Replica {}: it cannot be reached", cnf.pod));
+    assert_eq!(status["state"], "Being delete");
+    cnf.resume();
+    site.app_goes("web");
+    cnf.stop();
+    site.delete_pod(&cnf.pod);
+    site.delete_app("other");
+}
