@@ -124,9 +124,7 @@ impl Subject {
                 finding(&Reason::NotSelected, format!("It wants {}.", differences.join("; and "))),
             );
         }
-        let Some(policy) =
-            status.policy.as_ref().filter(|_| status.observed_generation == Some(application.generation))
-        else {
+        let Some(policy) = status.policy.as_ref().filter(|_| application.is_described_by(status)) else {
             let message =
                 "The controller has not reported on this version of the application. Check that it is running.";
             return Judgement::Selects(finding(&Reason::Waiting, message.into()));

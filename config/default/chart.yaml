@@ -367,6 +367,11 @@ spec:
                 required:
                 - confined
                 type: object
+              purpose:
+                description: The sdewanPurpose that this status describes. A change
+                  of label does not raise the generation.
+                nullable: true
+                type: string
               replicas:
                 description: Each replica of the CNF.
                 items:

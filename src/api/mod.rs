@@ -6,7 +6,7 @@ mod status;
 
 use kube::CustomResourceExt;
 pub use reason::Reason;
-pub use spec::{LabelRequirement, LabelSelector, SdewanApplication, Spec};
+pub use spec::{LABEL_KEY, LabelRequirement, LabelSelector, SdewanApplication, Spec};
 pub use status::{
     Condition, ExcludedPod, LISTED_PODS, Member, Note, ReplicaState, ReplicaStatus, State, Status, StatusPolicy,
 };

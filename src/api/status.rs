@@ -34,6 +34,9 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// The sdewanPurpose that this status describes. A change of label does not raise the generation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
     /// The name of the CNF's Deployment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cnf: Option<String>,

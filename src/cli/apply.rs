@@ -33,7 +33,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let manifests = fleet::read_manifests(&self.filename, self.sites.namespace.as_deref())?;
+        let manifests = fleet::read_manifests(&self.filename, self.sites.namespace.as_deref(), fleet::Intent::Apply)?;
         let apply = Apply { manifests, group: self.group, dry_run: self.dry_run, wait: !self.no_wait };
         self.sites.visit(self.timeout, async |visit| apply.on(visit).await).await
     }

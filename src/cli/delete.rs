@@ -28,7 +28,11 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let delete = match self.group {
             Some(name) => Delete::Group { name, namespace: self.sites.namespace.clone() },
-            None => Delete::Manifests(fleet::read_manifests(&self.filename, self.sites.namespace.as_deref())?),
+            None => Delete::Manifests(fleet::read_manifests(
+                &self.filename,
+                self.sites.namespace.as_deref(),
+                fleet::Intent::Delete,
+            )?),
         };
         self.sites.visit(self.timeout, async |visit| delete.on(visit).await).await
     }

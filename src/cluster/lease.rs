@@ -22,6 +22,8 @@ const DURATION: Duration = Duration::from_secs(15);
 const WRITE_WINDOW: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(750);
+/// By then a watch that died in the same outage has been noticed.
+const RECOVERY: Duration = Duration::from_secs(13);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Election {
@@ -29,6 +31,8 @@ pub struct Election {
     identity: String,
     /// The Lease's version, and when it was first seen.
     seen: Option<(Option<String>, Instant)>,
+    /// When this process was last cut off or frozen. Its caches may lack pods that another leader has steered since.
+    last_absence: Option<Instant>,
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
@@ -39,15 +43,18 @@ impl Election {
     pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| PROGRAM.into());
         let identity = format!("{host}_{:016x}", RandomState::new().hash_one(std::process::id()));
-        Self { api: Api::namespaced(client, namespace), identity, seen: None }
+        Self { api: Api::namespaced(client, namespace), identity, seen: None, last_absence: None }
     }
 
     /// Never ends. A leader that loses the lease becomes a standby.
     pub async fn campaign(&mut self, source: &MandateSource) {
         let mandate = source.subscribe();
-        let mut last_cause = None;
+        let (mut last_cause, mut start) = (None, Instant::now());
         loop {
-            let start = Instant::now();
+            let was_frozen = std::mem::replace(&mut start, Instant::now()).elapsed() > ATTEMPT_TIMEOUT + RENEW_EVERY;
+            if was_frozen || last_cause.is_some() {
+                self.last_absence = Some(start);
+            }
             let outcome = match timeout(ATTEMPT_TIMEOUT, self.acquire()).await {
                 Ok(outcome) => outcome.map_err(|error| client::describe(&error)),
                 Err(_) => Err("no answer in time".into()),
@@ -103,6 +110,9 @@ impl Election {
         }
         // If the Lease was deleted, its last holder may be writing yet.
         if self.seen.as_ref().is_some_and(|(_, since)| since.elapsed() < DURATION) {
+            return Ok(false);
+        }
+        if !is_ours && self.last_absence.is_some_and(|absence| absence.elapsed() < RECOVERY) {
             return Ok(false);
         }
         let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));

@@ -15,6 +15,8 @@ use crate::{
     plan::{Generation, Snapshot, Write},
 };
 
+/// Short, because every retry starts with a login, and one that is lost must not delay a replica's return.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long, because the CNF abandons a write half done when its caller hangs up.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -121,7 +123,7 @@ impl Session {
 
     async fn log_in(&self, password: &str) -> Result<HeaderValue, Error> {
         let form = [("luci_username", "root"), ("luci_password", password)];
-        let reply = self.send(Method::POST, "", |request| request.timeout(READ_TIMEOUT).form(&form)).await?;
+        let reply = self.send(Method::POST, "", |request| request.timeout(LOGIN_TIMEOUT).form(&form)).await?;
         if reply.status.is_client_error() || reply.status.is_server_error() {
             return Err(reply.unexpected());
         }
@@ -190,7 +192,10 @@ async fn receive(request: RequestBuilder, label: String) -> Result<Reply, Error>
     if matches!(reply.status, StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) {
         return Err(Error::Login);
     }
-    while let Some(chunk) = response.chunk().await.map_err(|_| reply.nonsense("breaks off before its end"))? {
+    let cut_short = |reply: &Reply, error: reqwest::Error| {
+        if error.is_timeout() { error.into() } else { reply.nonsense("breaks off before its end") }
+    };
+    while let Some(chunk) = response.chunk().await.map_err(|error| cut_short(&reply, error))? {
         if reply.body.len() + chunk.len() > LARGEST_REPLY {
             return Err(reply.nonsense(&format!("is longer than {} MiB", LARGEST_REPLY >> 20)));
         }

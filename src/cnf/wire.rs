@@ -52,55 +52,68 @@ enum Line {
 
 #[derive(Default, Deserialize)]
 pub struct SingleRules {
-    rules: Vec<RuleFields>,
+    rules: Vec<Entry>,
 }
 
 #[derive(Default, Deserialize)]
 pub struct Kernel {
-    status: Vec<RuleFields>,
+    status: Vec<Entry>,
 }
 
 /// A single-rule record or a kernel rule; they share their fields.
 #[derive(Deserialize)]
 struct RuleFields {
-    name: Option<Box<str>>,
-    src: Option<Box<str>>,
-    dst: Option<Box<str>>,
-    prio: Option<Box<str>>,
-    table: Option<Box<str>>,
-    fwmark: Option<Box<str>>,
+    name: Option<String>,
+    src: Option<String>,
+    dst: Option<String>,
+    prio: Option<String>,
+    table: Option<String>,
+    fwmark: Option<String>,
     #[serde(alias = "flag")]
     not: Option<Value>,
 }
 
-fn given(field: &Option<Box<str>>) -> Option<&str> {
+/// The same, cut down as it is decoded: a reading has thousands.
+#[derive(Deserialize)]
+#[serde(from = "RuleFields")]
+struct Entry {
+    /// Nothing, unless only its table could set it apart from a rule of ours.
+    address: Option<Ipv4Addr>,
+    priority: Option<u32>,
+    /// Nothing, if no table is given.
+    is_for_our_table: Option<bool>,
+    is_pin: bool,
+}
+
+fn given(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
-impl RuleFields {
-    fn address(&self) -> Option<Ipv4Addr> {
-        given(&self.src).and_then(|source| source.trim_end_matches("/32").parse().ok())
+impl From<RuleFields> for Entry {
+    fn from(fields: RuleFields) -> Self {
+        let is_negated = fields.not.is_some_and(|not| not == true || not == "true");
+        let is_plain = !is_negated && given(&fields.dst).is_none() && given(&fields.fwmark).is_none();
+        let mut entry = Self {
+            address: given(&fields.src).filter(|_| is_plain).and_then(|it| it.trim_end_matches("/32").parse().ok()),
+            priority: given(&fields.prio).and_then(|priority| priority.parse().ok()),
+            is_for_our_table: given(&fields.table).map(|table| table == TABLE),
+            is_pin: false,
+        };
+        entry.is_pin = fields.name.zip(entry.rule()).is_some_and(|(name, rule)| name == rule.pin_name());
+        entry
     }
+}
 
-    fn priority(&self) -> Option<u32> {
-        given(&self.prio)?.parse().ok()
-    }
-
-    /// Whether nothing but its table could set it apart from a rule of ours.
-    fn is_plain(&self) -> bool {
-        let negated = self.not.as_ref().is_some_and(|not| not == true || not == "true");
-        !negated && given(&self.dst).is_none() && given(&self.fwmark).is_none()
-    }
-
-    fn is_for_another_table(&self) -> bool {
-        given(&self.table).is_some_and(|table| table != TABLE)
+impl Entry {
+    fn rule(&self) -> Option<Rule> {
+        Some(Rule { address: self.address?, priority: self.priority.unwrap_or(0) })
     }
 }
 
 impl Kernel {
     /// Every kernel has rules of its own, and every rule has a priority.
     pub fn is_credible(&self) -> bool {
-        !self.status.is_empty() && self.status.iter().all(|rule| rule.priority().is_some())
+        !self.status.is_empty() && self.status.iter().all(|rule| rule.priority.is_some())
     }
 }
 
@@ -117,26 +130,21 @@ pub fn decode(generation: Generation, lists: Lists, single_rules: SingleRules, k
     // The kernel's listing can leave the table out, but a record tells that its rule is for another one.
     let mut for_other_tables = Vec::new();
     for record in single_rules.rules {
-        let Some(address) = record.address() else { continue };
-        let rule = Rule { address, priority: record.priority().unwrap_or(0) };
-        if record.name.as_deref() == Some(&rule.pin_name()) {
-            snapshot.pins.push(rule);
-        } else if record.is_plain() && record.is_for_another_table() && rule.priority > 0 {
-            for_other_tables.push(rule);
-        } else if record.is_plain() {
-            snapshot.foreign.push(address);
+        match record.rule() {
+            Some(rule) if record.is_pin => snapshot.pins.push(rule),
+            Some(rule) if record.is_for_our_table == Some(true) => snapshot.foreign.push(rule.address),
+            Some(rule) if rule.priority > 0 => for_other_tables.push(rule),
+            _ => {}
         }
     }
 
-    for (position, fields) in kernel.status.iter().enumerate() {
-        let priority = fields.priority().unwrap_or(0);
-        let rule = fields.address().filter(|_| fields.is_plain()).map(|address| Rule { address, priority });
-        let explained =
-            for_other_tables.iter().position(|other| Some(*other) == rule && given(&fields.table).is_none());
-        let explained = explained.map(|index| for_other_tables.swap_remove(index)).is_some();
-        match rule {
-            Some(rule) if !explained && !fields.is_for_another_table() => snapshot.rules.push(rule),
-            _ if position > 0 => snapshot.floor = snapshot.floor.or(Some(priority)),
+    for (position, entry) in kernel.status.iter().enumerate() {
+        let may_be_ours = entry
+            .is_for_our_table
+            .unwrap_or_else(|| for_other_tables.extract_if(.., |other| Some(*other) == entry.rule()).next().is_none());
+        match entry.rule() {
+            Some(rule) if may_be_ours => snapshot.rules.push(rule),
+            _ if position > 0 => snapshot.floor = snapshot.floor.or(entry.priority),
             _ => {}
         }
     }
@@ -199,6 +207,9 @@ mod tests {
         let snapshot = read(json!([]), json!([record]), kernel);
         assert_eq!(snapshot.rules, [Rule { address: [10, 0, 0, 5].into(), priority: 70 }]);
         assert_eq!(snapshot.floor, Some(30));
+        let tables =
+            json!([{"src": "10.0.0.1"}, {"src": "10.0.0.2", "table": "main"}, {"src": "10.0.0.3", "table": "40"}]);
+        assert_eq!(read(json!([]), tables, json!([])).foreign, [Ipv4Addr::new(10, 0, 0, 3)]);
     }
 
     #[test]

@@ -17,6 +17,7 @@ use crate::{
 
 /// Bounds the status writes of an application whose pods never stop changing.
 const WRITE_PAUSE: Duration = Duration::from_millis(400);
+const POLL: Duration = Duration::from_millis(200);
 const ERROR_PAUSE: Duration = Duration::from_secs(2);
 /// At the start of a term, the stored status stands this long while replicas are first read.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
@@ -38,7 +39,7 @@ impl Controller {
             }
         };
         match outcome {
-            Ok(pause) if must_poll => Outcome::Retry(pause),
+            Ok(pause) if must_poll => Outcome::Retry(pause.max(POLL)),
             Ok(pause) => Outcome::Pause(pause),
             // The watch is about to bring a newer version.
             Err(error) if client::status_code(&error) == Some(409) => Outcome::Retry(WRITE_PAUSE),
@@ -54,7 +55,10 @@ impl Controller {
 
     /// Also says whether the application waits for something that will not wake it.
     fn decide(&self, key: &Key, refusal: Option<&str>) -> Option<(Application, Step, bool)> {
-        let (index, board) = (self.index.lock(), self.reports.board());
+        let (mut index, board) = (self.index.lock(), self.reports.board());
+        index.forget_former_cnfs(key, |index, cnf, epoch| {
+            board.replicas(index, cnf).iter().all(|it| it.has_settled(epoch))
+        });
         set_waiting(&self.waiting_applications, key, false);
         // Under another CRD, any write would erase the fields that it hides.
         let term = self.mandate.term().filter(|_| !index.doubts(Doubt::CrdReplaced))?;
@@ -65,11 +69,11 @@ impl Controller {
         let application = &tracked.application;
         let summary = Summary::new(&index, &board, key, tracked, refusal);
         let awaits_gates = tracked.placement.is_leaving() && has_pods_to_release(&index, &board, key);
+        let rest = finalizer::without(&application.finalizers, &[api::FINALIZER, api::UPSTREAM_FINALIZER]);
         let (step, must_poll) = if !application.deleting && !application.has_finalizer() && refusal.is_none() {
             (Step::Finalizers([application.finalizers.clone(), vec![api::FINALIZER.into()]].concat()), false)
-        } else if summary.is_cleared() && !awaits_gates && refusal.is_none() {
-            let rest = finalizer::without(&application.finalizers, &[api::FINALIZER, api::UPSTREAM_FINALIZER]);
-            (if rest == application.finalizers { Step::Nothing } else { Step::Finalizers(rest) }, false)
+        } else if summary.is_cleared() && !awaits_gates && refusal.is_none() && rest != application.finalizers {
+            (Step::Finalizers(rest), false)
         } else if is_too_early(term, &summary) {
             (Step::Nothing, true)
         } else {
@@ -78,7 +82,7 @@ impl Controller {
             let is_stored = Reported::of(&status).digest == application.reported.digest;
             (if is_stored { Step::Nothing } else { Step::Status(Box::new(status)) }, awaits_gates)
         };
-        Some((application.clone(), step, must_poll))
+        Some((application.clone(), step, must_poll || !tracked.former.is_empty()))
     }
 
     async fn write_finalizers(&self, key: &Key, application: &Application, finalizers: &[String]) -> kube::Result<()> {

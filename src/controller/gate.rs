@@ -11,7 +11,7 @@ use super::{Controller, queue::Outcome, set_waiting};
 use crate::{
     api::{self, Reason},
     cluster::{client, slim},
-    index::{Doubt, Gate, GateCondition, Index, Key, Problem, Standing, Tracked},
+    index::{Exclusion, Gate, GateCondition, Index, Key, Problem, Standing, Tracked},
     sync::{Board, ReplicaView},
     text::joined,
 };
@@ -49,10 +49,10 @@ pub fn decide(index: &Index, board: &Board, key: &Key) -> Option<Verdict> {
     // An open gate stays open, so that a CNF's outage does not turn running pods unready.
     let shut = |problem: Problem| open.clone().unwrap_or_else(|| condition(false, problem.reason, &problem.message));
 
-    let (leaving, staying): (Vec<_>, Vec<_>) =
+    let (leaving, mut staying): (Vec<_>, Vec<_>) =
         index.selecting(key).into_iter().partition(|(_, tracked, _)| tracked.placement.is_leaving());
     if staying.is_empty() {
-        if Doubt::CRD.iter().any(|&doubt| index.doubts(doubt)) {
+        if index.doubts_the_crd() {
             return None;
         }
         if abandoned || !leaving.is_empty() || open.as_ref().is_some_and(|open| Reason::Released.is(&open.reason)) {
@@ -64,6 +64,13 @@ pub fn decide(index: &Index, board: &Board, key: &Key) -> Option<Verdict> {
         return Some(verdict(shut(Problem::new(Reason::NotSelected, message)), None, false));
     }
 
+    // An application that can never give the pod a rule holds it back only if no other can either.
+    let has_no_rule_to_give = |(_, tracked, standing): &(&Key, &Tracked, &Standing)| {
+        tracked.placement.cnfs.is_empty() || **standing == Err(Exclusion::NotOnNetwork)
+    };
+    if !staying.iter().all(has_no_rule_to_give) {
+        staying.retain(|selecting| !has_no_rule_to_give(selecting));
+    }
     let Some(primary) = gate.primary else {
         return Some(verdict(shut(Problem::new(Reason::NoAddress, "The pod has no address yet.")), None, false));
     };
@@ -114,10 +121,19 @@ impl Controller {
     pub(super) async fn reconcile_gate(&self, key: Key) -> Outcome {
         let verdict = decide(&self.index.lock(), &self.reports.board(), &key);
         set_waiting(&self.waiting_pods, &key, verdict.as_ref().is_some_and(|verdict| verdict.is_waiting));
+        if verdict.as_ref().is_none_or(|verdict| verdict.before.condition.as_ref().is_some_and(|it| it.open)) {
+            self.unseen_openings.lock().remove(&key);
+        }
         let Some(verdict) = verdict.filter(|verdict| !verdict.is_sent() && self.mandate.term().is_some()) else {
             return Outcome::DONE;
         };
         let GateCondition { open, reason, message } = &verdict.condition;
+        if !open && self.unseen_openings.lock().get(&key) == Some(&verdict.before.uid) {
+            return Outcome::DONE;
+        }
+        if *open {
+            self.unseen_openings.lock().insert(key.clone(), verdict.before.uid.clone());
+        }
         let mut condition = json!({"type": api::STEERED, "status": if *open { "True" } else { "False" }, "reason": reason, "message": message});
         if verdict.before.condition.as_ref().is_none_or(|before| before.open != *open) {
             condition["lastTransitionTime"] = Timestamp::now().strftime("%FT%TZ").to_string().into();

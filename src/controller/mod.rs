@@ -11,7 +11,11 @@ mod gate;
 mod queue;
 mod status;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use kube::Client;
 use parking_lot::Mutex;
@@ -38,6 +42,8 @@ pub struct Controller {
     /// The applications and the pods that any progress on a CNF may concern.
     waiting_applications: Mutex<BTreeSet<Key>>,
     waiting_pods: Mutex<BTreeSet<Key>>,
+    /// The uids of pods whose gate we have opened, until the watch shows it. They must not be shut meanwhile.
+    unseen_openings: Mutex<BTreeMap<Key, String>>,
 }
 
 impl Controller {
@@ -50,6 +56,7 @@ impl Controller {
             mandate,
             waiting_applications: Mutex::default(),
             waiting_pods: Mutex::default(),
+            unseen_openings: Mutex::default(),
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Summary<'a> {
     key: &'a Key,
     tracked: &'a Tracked,
     replicas: Vec<ReplicaView<'a>>,
+    /// Replicas of CNFs that it has moved off, which may still hold its rules.
+    left_behind: Vec<ReplicaView<'a>>,
     /// Why the API server would not change the finalizers.
     refusal: Option<&'a str>,
 }
@@ -31,7 +33,9 @@ impl<'a> Summary<'a> {
     ) -> Self {
         let placement = &tracked.placement;
         let cnfs = placement.cnfs.iter().filter(|_| placement.cnf().is_some() || placement.is_leaving());
-        Self { index, key, tracked, replicas: cnfs.flat_map(|cnf| board.replicas(index, cnf)).collect(), refusal }
+        let replicas = cnfs.flat_map(|cnf| board.replicas(index, cnf)).collect();
+        let behind = |(cnf, &epoch)| board.replicas(index, cnf).into_iter().filter(move |it| !it.has_settled(epoch));
+        Self { index, key, tracked, replicas, left_behind: tracked.former.iter().flat_map(behind).collect(), refusal }
     }
 
     /// Whether it is leaving and no replica, ready or not, holds a rule for its sake.
@@ -81,6 +85,7 @@ impl<'a> Summary<'a> {
             applied_generation: if is_ready { Some(generation) } else { before.applied_generation },
             applied_time: if is_newly_applied { Some(now.into()) } else { before.applied_time.clone() },
             conditions: vec![condition],
+            purpose: application.purpose().map(String::from),
             cnf: placement.cnf().map(|cnf| cnf.name().into()),
             cnf_namespace: placement.cnf().map(|cnf| cnf.namespace().into()),
             pods: Some(format!("{}/{selected}", steered.len())),
@@ -123,6 +128,8 @@ impl<'a> Summary<'a> {
             "The CRD is being deleted, so the rules stay. To let it go, stop the controller and run `sdewan-sync \
              release`."
                 .into()
+        } else if self.is_cleared() && !self.tracked.application.has_finalizer() {
+            "The rules are gone. Another controller's finalizer holds the resource; see metadata.finalizers.".into()
         } else if self.is_cleared() {
             "Waiting to release the pods that list the readiness gate. If this lasts, see the controller's log.".into()
         } else {
@@ -136,7 +143,7 @@ impl<'a> Summary<'a> {
     }
 
     fn unsettled(&self) -> impl Iterator<Item = &ReplicaView<'a>> {
-        self.replicas.iter().filter(|replica| !replica.has_settled(self.tracked.epoch))
+        self.replicas.iter().filter(|replica| !replica.has_settled(self.tracked.epoch)).chain(&self.left_behind)
     }
 
     fn members(&self) -> impl Iterator<Item = (&'a Key, &'a [Ipv4Addr])> {

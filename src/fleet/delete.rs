@@ -100,14 +100,19 @@ async fn group(client: &Client, name: &str, namespace: Option<&str>) -> Result<V
             Some(namespace) => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource),
             None => Api::all_with(client.clone(), &resource),
         };
+        let is_application = resource == applications;
         let mut list = api(namespace).list_metadata(&in_group).await;
         if namespace.is_none()
             && scope == Scope::Namespaced
             && list.as_ref().is_err_and(|it| status_code(it) == Some(403))
         {
+            if is_application {
+                return Err(Fault::Final(
+                    "you may not list applications in every namespace; give the group's with -n".into(),
+                ));
+            }
             list = api(Some(client.default_namespace())).list_metadata(&in_group).await;
         }
-        let is_application = resource == applications;
         let objects = match list {
             Ok(list) => list.items,
             Err(error) if status_code(&error) == Some(404) => continue,

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use serde_saphyr::{Options, Spanned, UserMessageFormatter};
 
-use super::Manifest;
+use super::{Manifest, validate::validate};
 use crate::text::{excerpt, joined, printable};
 
 /// Of all the input together, both as it is read and once its aliases are expanded.
@@ -22,9 +22,17 @@ const MOST_DEPTH: usize = 64;
 const MOST_NODES_FROM_ALIASES: usize = 50_000;
 const SHOWN_FAULTS: usize = 20;
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Intent {
+    #[default]
+    Apply,
+    /// An object need only be named, not be valid.
+    Delete,
+}
+
 /// Namespaces come first, and the rest in the order given. Fails if anything is wrong with any of them.
-pub fn read_manifests(sources: &[PathBuf], namespace: Option<&str>) -> anyhow::Result<Vec<Manifest>> {
-    let mut input = Input { namespace, ..Input::default() };
+pub fn read_manifests(sources: &[PathBuf], namespace: Option<&str>, intent: Intent) -> anyhow::Result<Vec<Manifest>> {
+    let mut input = Input { namespace, intent, ..Input::default() };
     for source in sources {
         if source == Path::new("-") {
             input.read("standard input", std::io::stdin())?;
@@ -88,6 +96,7 @@ struct ItemLines {
 #[derive(Default)]
 struct Input<'a> {
     namespace: Option<&'a str>,
+    intent: Intent,
     bytes_read: usize,
     bytes_expanded: usize,
     manifests: Vec<Manifest>,
@@ -145,11 +154,13 @@ impl Input<'_> {
             self.manifests.len() + self.faults.len() < MOST_OBJECTS,
             "{place}: over the limit of {MOST_OBJECTS} objects"
         );
-        match Manifest::new(place.clone(), object, self.namespace) {
+        let checked =
+            |manifest| if self.intent == Intent::Apply { validate(&manifest).map(|()| manifest) } else { Ok(manifest) };
+        match Manifest::new(place.clone(), object, self.namespace).and_then(checked) {
             Err(fault) => self.faults.push(format!("{place}: {}", excerpt(&fault, 400))),
             Ok(manifest) => match self.manifests.iter().find(|earlier| earlier.is_same_object(&manifest)) {
                 None => self.manifests.push(manifest),
-                Some(earlier) if earlier.object == manifest.object => {}
+                Some(earlier) if earlier.object == manifest.object || self.intent == Intent::Delete => {}
                 Some(earlier) => {
                     self.faults.push(format!("{place}: {manifest} is at {} too, and differs", earlier.place))
                 }
@@ -245,6 +256,11 @@ spec:
             (second(&WEB.replace("cnf1", "yes")), "in.yaml:9:", "quote"),
             (second(&WEB.replace("name: web", "name: ../web")), "in.yaml:9:", "metadata.name"),
             (second(&WEB.replace("name: web", "name: Web")), "in.yaml:9:", "metadata.name"),
+            (second(&WEB.replace("name: web", "name: -web")), "in.yaml:9:", "metadata.name"),
+            (second(&WEB.replace("app: web", "a/b/c: web")), "in.yaml:9:", "a/b/c\" is malformed"),
+            (second(&WEB.replace("app: web", &format!("app: {}", "x".repeat(64)))), "in.yaml:9:", "longer than 63"),
+            (second(&WEB.replace("cnf1", "a b")), "in.yaml:9:", "metadata.labels.sdewanPurpose"),
+            (second(&format!("{WEB}  appNamespace: -x")), "in.yaml:9:", "spec.appNamespace"),
             (second(&WEB.replace("v1alpha1", "v1")), "in.yaml:9:", "apiVersion"),
             (second(&WEB.replace("name: web", "name: web\n  namespace: shop")), "in.yaml:9:", "-n default"),
             (second(&WEB.replace("web", "first")), "in.yaml:9:", "in.yaml:1 too"),

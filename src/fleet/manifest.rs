@@ -8,10 +8,7 @@ use kube::{
 };
 use serde_json::Value;
 
-use crate::{
-    api::{self, SdewanApplication},
-    index::Selection,
-};
+use crate::api::{self, SdewanApplication};
 
 const SET_BY_THE_SERVER: [&str; 9] = [
     "creationTimestamp",
@@ -80,11 +77,11 @@ impl Manifest {
         }
         strip(&mut object);
         let namespace = own_namespace.or(asked_namespace.map(String::from));
-        let manifest = Self { place, kind, name, namespace, object };
-        if types.kind == SdewanApplication::kind(&()) {
-            manifest.check_application(&types.api_version)?;
+        let expected = SdewanApplication::api_version(&());
+        if types.kind == SdewanApplication::kind(&()) && types.api_version != expected {
+            return Err(format!("apiVersion must be {expected}"));
         }
-        Ok(manifest)
+        Ok(Self { place, kind, name, namespace, object })
     }
 
     pub fn is_application(&self) -> bool {
@@ -105,28 +102,6 @@ impl Manifest {
     pub(super) fn is_same_object(&self, other: &Self) -> bool {
         (&self.name, &self.namespace, &self.kind.kind, &self.kind.group)
             == (&other.name, &other.namespace, &other.kind.kind, &other.kind.group)
-    }
-
-    /// What a server would refuse, or a controller never sync, is caught before any site is written to.
-    fn check_application(&self, api_version: &str) -> Result<(), String> {
-        let expected = SdewanApplication::api_version(&());
-        if api_version != expected {
-            return Err(format!("apiVersion must be {expected}"));
-        }
-        if self.name.len() > 253 || self.name.contains(|c: char| c.is_ascii_uppercase() || "_:@".contains(c)) {
-            return Err(
-                "metadata.name may hold only lower-case letters, digits, - and ., and 253 of them at most".into()
-            );
-        }
-        let mut unknown = None;
-        let note = |path: serde_ignored::Path| unknown = Some(path.to_string().replace(".?", ""));
-        let spec = self.object.get("spec").filter(|spec| !spec.is_null()).ok_or("spec is missing")?;
-        let spec: api::Spec = serde_ignored::deserialize(spec, note)
-            .map_err(|error| format!("spec: {error}; numbers, yes and no are text only in quotes"))?;
-        if let Some(field) = unknown {
-            return Err(format!("spec.{field} is not a known field; see `kubectl explain sdewanapplication.spec`"));
-        }
-        Selection::as_written(&spec, "").map(drop).map_err(|problem| problem.message)
     }
 }
 

@@ -7,10 +7,11 @@ mod input;
 mod manifest;
 mod site;
 pub mod status;
+mod validate;
 mod visit;
 
 pub use fault::Fault;
-pub use input::read_manifests;
+pub use input::{Intent, read_manifests};
 pub use manifest::Manifest;
 pub use site::{Site, sites};
 pub use visit::{Progress, Visit, visit_all};

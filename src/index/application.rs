@@ -61,6 +61,12 @@ impl Application {
         from_spec.into_iter().chain(self.purpose_label.as_deref()).find(|purpose| !purpose.is_empty())
     }
 
+    /// Whether the controller had seen the application as it is now, when it wrote this status.
+    pub fn is_described_by(&self, status: &Status) -> bool {
+        let is_same_purpose = status.purpose.is_none() || status.purpose.as_deref() == self.purpose();
+        status.observed_generation == Some(self.generation) && is_same_purpose
+    }
+
     /// Whether a field that upstream's CRD lacks has gone with no edit, which only a change of CRD can do.
     pub(super) fn was_pruned_from(&self, before: &Self) -> bool {
         let own_fields = |spec: &Spec| {
@@ -115,6 +121,8 @@ pub struct Tracked {
     pub selected: BTreeMap<Key, Standing>,
     /// A replica that has settled at this epoch has done all that the placement asks.
     pub epoch: u64,
+    /// CNFs that it has moved off, each with the epoch at which its rules there are gone.
+    pub former: BTreeMap<Key, u64>,
 }
 
 impl Placement {

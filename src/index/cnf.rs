@@ -31,8 +31,9 @@ pub struct Cnf {
 pub struct Goal {
     pub wanted: Wanted,
     pub replicas: Vec<Replica>,
-    /// Rises when an application comes, changes or leaves, but not with pods.
+    /// Rises when an application comes, changes or leaves, but not with pods. It is never 0.
     pub epoch: u64,
+    pub was_ever_named: bool,
     /// Rises with each change to `wanted`.
     pub version: u64,
     journal: VecDeque<Change>,

@@ -28,7 +28,7 @@ pub use key::Key;
 pub use labels::Labels;
 pub use network::Attachments;
 pub use pod::{Extras, Gate, GateCondition, Identity, Life, Pod, Replica};
-pub use selection::{Problem, Selection, Standing};
+pub use selection::{Exclusion, Problem, Selection, Standing};
 pub use selector::Selector;
 use tokio::sync::Notify;
 
@@ -86,7 +86,7 @@ pub struct Index {
     pods: BTreeMap<Key, Pod>,
     interner: labels::Interner,
     replica_pods: BTreeSet<Key>,
-    /// Gated pods, each with whether an application that selected it has gone.
+    /// Gated pods, each with whether the last application that selected it has gone.
     gated_pods: BTreeMap<Key, bool>,
     changes: Changes,
     /// Signalled when there are `Changes`.
@@ -106,6 +106,10 @@ impl Index {
 
     pub fn doubts(&self, doubt: Doubt) -> bool {
         self.doubts.contains(&doubt)
+    }
+
+    pub fn doubts_the_crd(&self) -> bool {
+        Doubt::CRD.iter().any(|&doubt| self.doubts(doubt))
     }
 
     pub fn applications(&self) -> &BTreeMap<Key, Tracked> {
@@ -163,6 +167,12 @@ impl Index {
             .map(claim)
             .max()
             .unwrap_or(Claim::None)
+    }
+
+    pub fn leaving_members(&self, cnf: &Key) -> impl Iterator<Item = Ipv4Addr> {
+        let leaving =
+            self.applications_on(cnf).filter(|(_, it)| it.placement.is_leaving() && it.placement.cnf().is_some());
+        leaving.flat_map(|(_, tracked)| tracked.addresses())
     }
 
     /// Goes through every member on the CNF, so it is for logging the uncommon write.

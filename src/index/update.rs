@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::watch;
 
-use super::{Application, Cnf, Deployment, Doubt, Goal, Index, Key, Labels, Mode, Placement, Pod, Standing, Tracked};
+use super::{
+    Application, Changes, Cnf, Deployment, Doubt, Goal, Index, Key, Labels, Mode, Placement, Pod, Standing, Tracked,
+};
 use crate::plan::Desire;
 
 impl Index {
@@ -46,7 +48,13 @@ impl Index {
             application.spec = kept.unwrap_or(application.spec);
             *before = application;
         } else {
-            let tracked = Tracked { application, placement: Placement::default(), selected: BTreeMap::new(), epoch: 0 };
+            let tracked = Tracked {
+                application,
+                placement: Placement::default(),
+                selected: BTreeMap::new(),
+                epoch: 0,
+                former: BTreeMap::new(),
+            };
             self.applications.insert(key.clone(), tracked);
         }
         self.place(&key);
@@ -64,7 +72,9 @@ impl Index {
             (None, _) => drop(self.cnfs.remove(&key)),
             (Some(deployment), Some(cnf)) => cnf.deployment = deployment,
             (Some(deployment), None) => {
+                self.epoch += 1;
                 let goal = watch::Sender::new(Goal::default());
+                goal.send_modify(|goal| goal.epoch = self.epoch);
                 self.cnfs.insert(key.clone(), Cnf { deployment, applications: BTreeSet::new(), goal });
                 self.publish_pause();
             }
@@ -91,6 +101,12 @@ impl Index {
         }
     }
 
+    pub fn forget_former_cnfs(&mut self, application: &Key, is_clear: impl Fn(&Self, &Key, u64) -> bool) {
+        let Some(mut former) = self.applications.get(application).map(|tracked| tracked.former.clone()) else { return };
+        former.retain(|cnf, &mut epoch| !is_clear(self, cnf, epoch));
+        self.applications.entry(application.clone()).and_modify(|tracked| tracked.former = former);
+    }
+
     /// While there is any doubt, no rule is removed.
     pub fn set_doubt(&mut self, doubt: Doubt, doubted: bool) {
         let changed = if doubted { self.doubts.insert(doubt) } else { self.doubts.remove(&doubt) };
@@ -115,13 +131,12 @@ impl Index {
 
     fn remove_application(&mut self, key: &Key) {
         let Some(tracked) = self.applications.get(key) else { return };
-        if !Doubt::CRD.iter().any(|doubt| self.doubts.contains(doubt)) {
-            for pod in tracked.selected.keys() {
-                self.gated_pods.entry(pod.clone()).and_modify(|abandoned| *abandoned = true);
-            }
-        }
+        let mut gated: Vec<_> =
+            tracked.selected.keys().filter(|pod| self.gated_pods.contains_key(pod)).cloned().collect();
         self.replace_placement(key, Placement::default());
         self.applications.remove(key);
+        gated.retain(|pod| !self.doubts_the_crd() && self.selecting(pod).is_empty());
+        self.gated_pods.extend(gated.into_iter().map(|pod| (pod, true)));
     }
 
     fn place_all(&mut self) {
@@ -152,6 +167,8 @@ impl Index {
         let Some(tracked) = self.applications.get_mut(key) else { return };
         let before = std::mem::replace(&mut tracked.placement, placement);
         tracked.epoch = self.epoch;
+        tracked.former.extend(before.cnfs.into_iter().map(|cnf| (cnf, self.epoch)));
+        tracked.former.retain(|cnf, _| !tracked.placement.cnfs.contains(cnf));
         if before.selection != tracked.placement.selection {
             tracked.selected.clear();
             if let Some(selection) = &before.selection {
@@ -176,12 +193,12 @@ impl Index {
         let Some(tracked) = self.applications.get(key) else { return };
         for (pod, standing) in &tracked.selected {
             vote(&self.cnfs, key, &tracked.placement, standing, if joining { 1 } else { -1 });
-            self.changes.gated_pods.extend(self.gated_pods.contains_key(pod).then(|| pod.clone()));
+            touch_gate(&mut self.gated_pods, &mut self.changes, pod);
         }
         for cnf in &tracked.placement.cnfs {
             let Some(cnf) = self.cnfs.get_mut(cnf) else { continue };
             let _ = if joining { cnf.applications.insert(key.clone()) } else { cnf.applications.remove(key) };
-            cnf.goal.send_modify(|goal| goal.epoch = self.epoch);
+            cnf.goal.send_modify(|goal| (goal.epoch, goal.was_ever_named) = (self.epoch, true));
         }
     }
 
@@ -202,7 +219,7 @@ impl Index {
         if let Some(standing) = before {
             vote(&self.cnfs, application, &tracked.placement, &standing, -1);
         }
-        self.changes.gated_pods.extend(self.gated_pods.contains_key(key).then(|| key.clone()));
+        touch_gate(&mut self.gated_pods, &mut self.changes, key);
         self.touch(application);
     }
 
@@ -241,6 +258,14 @@ impl Index {
 /// The pod predicate: most events, such as a probe's result or a new annotation, change nothing that is kept.
 fn changes_anything(before: Option<&Pod>, after: Option<&Pod>) -> bool {
     before != after
+}
+
+/// An application has to do with the pod, so it is not abandoned.
+fn touch_gate(gated_pods: &mut BTreeMap<Key, bool>, changes: &mut Changes, pod: &Key) {
+    if let Some(abandoned) = gated_pods.get_mut(pod) {
+        *abandoned = false;
+        changes.gated_pods.insert(pod.clone());
+    }
 }
 
 fn labels_of<'a>(namespaces: &'a BTreeMap<Key, Labels>, pod: &Key) -> Option<&'a Labels> {

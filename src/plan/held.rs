@@ -31,6 +31,8 @@ impl ByAddress {
 pub struct Held {
     pub generation: Generation,
     pub has_foreign_lists: bool,
+    /// A list of ours that cannot be deleted without corrupting the others.
+    pub has_stranded_list: bool,
     rules: ByAddress,
     pins: ByAddress,
     /// Our lists, and those of upstream's that we are taking over.
@@ -91,7 +93,7 @@ impl Held {
     }
 
     pub fn has_records(&self) -> bool {
-        !self.pins.0.is_empty() || !self.lists.is_empty()
+        !self.pins.0.is_empty() || !self.lists.is_empty() || self.has_stranded_list
     }
 
     pub fn recorded_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {

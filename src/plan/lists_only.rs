@@ -24,7 +24,7 @@ pub fn next(held: &Held, wanted: &Wanted) -> Next {
     let is_goal = |addresses: &[Ipv4Addr]| !goal.is_empty() && goal == addresses.iter().copied().collect();
     match held.lists().next() {
         Some((_, list)) if list.name.is_ours() && is_goal(&list.addresses) => Next::Rest,
-        None if goal.is_empty() => Next::Rest,
+        None if goal.is_empty() && !held.has_stranded_list => Next::Rest,
         _ if held.has_foreign_lists => Next::Blocked(Blocked::ForeignList),
         _ if goal.len() > MOST_ADDRESSES => Next::Blocked(Blocked::TooManyAddresses),
         // Addresses that may only be kept could not be put back.

@@ -27,7 +27,7 @@ pub enum Refusal {
 
 #[derive(Default)]
 pub struct Memory {
-    /// Addresses that a record or a write of ours named, and that may have a rule with no record.
+    /// Addresses that were members' or that a record or a write of ours named, and that may have a rule with no record.
     ours: BTreeSet<Ipv4Addr>,
     /// Addresses whose last rule was removed since the last reading.
     cleared: BTreeSet<Ipv4Addr>,
@@ -52,6 +52,10 @@ impl Memory {
 
     pub fn is_survivor(&self, address: Ipv4Addr) -> bool {
         self.survivors.contains(&address)
+    }
+
+    pub fn own(&mut self, addresses: impl Iterator<Item = Ipv4Addr>, held: &Held) {
+        self.ours.extend(addresses.filter(|&it| held.has_rule(it) && !held.is_recorded(it) && !held.is_foreign(it)));
     }
 
     pub fn begin(&mut self, write: &Write) {
@@ -88,9 +92,8 @@ impl Memory {
         for pin in snapshot.pins {
             held.insert_pin(pin);
         }
-        let unexplained =
-            |&address: &Ipv4Addr| held.has_rule(address) && !held.is_recorded(address) && !held.is_foreign(address);
-        self.ours = self.ours.iter().copied().chain(believed.recorded_addresses()).filter(unexplained).collect();
+        let before = std::mem::take(&mut self.ours);
+        self.own(before.into_iter().chain(believed.recorded_addresses()), &held);
         held
     }
 
@@ -115,6 +118,7 @@ impl Memory {
             };
             self.refused.extend(refusal.map(|refusal| (list.name.as_str().to_owned(), refusal)));
             held.has_foreign_lists = true;
+            held.has_stranded_list |= list.name.is_ours();
             held.insert_foreign(list.addresses);
         }
     }

@@ -1,6 +1,6 @@
 //! Decides a replica's next write from what is wanted and what the replica holds. No I/O and no clock.
 //!
-//! docs/architecture.md gives the scheme and the invariants that `tests.rs` holds it to.
+//! docs/architecture.md gives the scheme and the invariants that its tests hold it to.
 
 mod held;
 mod lists_only;
@@ -64,6 +64,7 @@ impl Planner {
     pub fn observe(&mut self, snapshot: Snapshot, wanted: &Wanted, claim: impl Fn(&List) -> Claim) -> Drift {
         let read = self.memory.interpret(snapshot, &self.held, claim);
         let believed = std::mem::replace(&mut self.held, read);
+        self.own(wanted.addresses().filter(|&address| wanted.desire(address) == Some(Desire::Steer)));
         self.reconsider_all(wanted);
         self.just_read = true;
         Drift {
@@ -71,6 +72,11 @@ impl Planner {
             undeleted: self.held.record_count().saturating_sub(believed.record_count())
                 + self.memory.find_survivors(&self.held),
         }
+    }
+
+    /// These are members' addresses, so their rules with no record are ours even if they leave before being adopted.
+    pub fn own(&mut self, addresses: impl Iterator<Item = Ipv4Addr>) {
+        self.memory.own(addresses, &self.held);
     }
 
     pub fn reconsider_all(&mut self, wanted: &Wanted) {

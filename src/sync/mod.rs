@@ -1,5 +1,6 @@
 //! One task for each replica, its only writer: read, plan, write, check. Joins `index`, `plan` and `cnf`.
 
+mod adviser;
 mod journal;
 mod keyring;
 mod report;

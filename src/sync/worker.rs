@@ -9,12 +9,7 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    Context, News,
-    journal::Journal,
-    keyring::Keyring,
-    report::Advice,
-    reporter::{PATIENCE, Reporter},
-    schedule::Schedule,
+    Context, News, adviser::Adviser, journal::Journal, keyring::Keyring, reporter::Reporter, schedule::Schedule,
 };
 use crate::{
     api::Reason,
@@ -22,7 +17,6 @@ use crate::{
     cnf::Session,
     index::{Goal, Identity, Life, Problem},
     plan::{Generation, Next, Planner, Purpose, Snapshot, Write},
-    text::some_of,
 };
 
 /// Fixed, so that a replica is caught up soon after its return however long it was away.
@@ -48,8 +42,8 @@ pub async fn run(context: Arc<Context>, identity: Identity, goal: watch::Receive
         settled: 0,
         failures: 0,
         futile_rounds: 0,
-        advice: Advice::default(),
-        has_read_routes: false,
+        adviser: Adviser::default(),
+        awaits_start_up: false,
         dry_reading: None,
     };
     tokio::select! {
@@ -74,8 +68,9 @@ struct Worker {
     settled: u64,
     failures: u32,
     futile_rounds: u32,
-    advice: Advice,
-    has_read_routes: bool,
+    adviser: Adviser,
+    /// A CNF that does not show its kernel would lose an early write to its start-up unseen.
+    awaits_start_up: bool,
     /// In a dry run, a reading that shows nothing new must not undo the writes that were imagined.
     dry_reading: Option<(u64, Snapshot)>,
 }
@@ -135,13 +130,6 @@ impl Worker {
         let (next, epoch) = self.plan();
         let is_confirmed = read_at_epoch == epoch && !self.schedule.has_unread_writes();
         match next {
-            // A CNF that cannot be read back would lose an early write to its start-up unseen.
-            Next::Write(_, Purpose::Steer)
-                if self.planner.generation() == Generation::ListsOnly && !self.replica.life.ready =>
-            {
-                self.recover();
-                return Ok(Some(Instant::now() + self.context.check_interval));
-            }
             Next::Write(write, purpose @ Purpose::Steer) => self.write(&session, write, purpose).await?,
             _ if self.schedule.is_check_due() => self.check(&session).await?,
             Next::Write(write, purpose) => self.write(&session, write, purpose).await?,
@@ -170,7 +158,7 @@ impl Worker {
                 self.planner.reconsider_all(&goal.wanted);
             }
         }
-        (self.planner.next(&goal.wanted), goal.epoch)
+        (if self.awaits_start_up { Next::Paused } else { self.planner.next(&goal.wanted) }, goal.epoch)
     }
 
     async fn write(&mut self, session: &Session, write: Write, purpose: Purpose) -> Result<(), Problem> {
@@ -206,17 +194,20 @@ impl Worker {
         }
         let has_rules = !snapshot.rules.is_empty();
         let drift = self.observe(snapshot);
+        let is_blind = self.planner.generation() == Generation::ListsOnly;
+        self.awaits_start_up =
+            is_blind && !self.replica.life.ready && !self.planner.has_records() && (is_first || self.awaits_start_up);
         if is_first || drift {
             self.schedule.set_repairing(true);
         }
         let was_futile = follows_writes && drift;
         self.futile_rounds += u32::from(was_futile);
-        if has_rules && !self.has_read_routes {
+        if has_rules && !self.adviser.has_read_routes {
             // At once, or a restart would write status without the advice and again with it.
             self.read_routes(session).await;
             self.planner.age();
         }
-        self.advise();
+        self.adviser.publish(&self.keyring, &self.replica);
         self.replica.publish_all(&self.planner, &self.goal.borrow());
         if was_futile && self.futile_rounds >= FUTILE_ROUNDS {
             let message = "it confirms writes that do not show when it is read again; check the CNF's log, and that \
@@ -230,48 +221,23 @@ impl Worker {
     fn observe(&mut self, snapshot: Snapshot) -> bool {
         let (index, goal, replica) = (self.context.index.lock(), self.goal.borrow(), &self.replica.identity);
         let drift = self.planner.observe(snapshot, &goal.wanted, |list| index.claim(&replica.deployment, list));
+        self.planner.own(index.leaving_members(&replica.deployment));
         if drift.lost > 0 && !self.context.dry_run {
             warn!(replica = %replica.pod, "{} addresses have lost their rule or record; repairing", drift.lost);
             self.context.metrics.repairs.inc_by(drift.lost as u64);
         }
-        let unknown_rules = self.planner.unknown_rules(&goal.wanted);
-        if unknown_rules != self.advice.unknown_rules && !unknown_rules.is_empty() {
-            let addresses = match self.context.dry_run {
-                true => crate::text::joined(&unknown_rules, ","),
-                false => some_of(&unknown_rules),
-            };
-            warn!(replica = %replica.pod, %addresses, "rules of no known owner are left alone; --prune-cidrs removes them");
-        }
-        self.advice.unknown_rules = unknown_rules;
-        self.advice.refused_lists = self.planner.refused_lists().to_vec();
-        self.advice.generation = Some(self.planner.generation());
+        self.adviser.note_reading(&self.planner, &goal.wanted, &self.replica);
         drift.lost + drift.undeleted > 0
     }
 
-    /// A failed read means unknown. The CNF lists table 40 only while some rule names it.
     async fn read_routes(&mut self, session: &Session) {
-        let has_route = match self.planner.generation() {
-            Generation::ListsOnly => None,
-            _ => tokio::time::timeout(PATIENCE, session.has_wan_route()).await.ok().and_then(Result::ok),
-        };
         let steers_any = self.goal.borrow().wanted.addresses().any(|address| self.planner.steers(address));
-        self.advice.lacks_route = steers_any && has_route == Some(false);
-        self.has_read_routes = true;
-    }
-
-    fn advise(&mut self) {
-        self.advice.needs_restart = self.keyring.needs_restart();
-        self.replica.update(|report| {
-            (report.advice != self.advice).then(|| {
-                report.advice = self.advice.clone();
-                News::Anything
-            })
-        });
+        self.adviser.read_routes(session, steers_any).await;
     }
 
     fn rest(&mut self, idle: &Next, confirmed_epoch: Option<u64>) {
         self.journal.rest();
-        self.advise();
+        self.adviser.publish(&self.keyring, &self.replica);
         if confirmed_epoch.is_some() {
             self.futile_rounds = 0;
             self.schedule.set_repairing(false);
@@ -306,7 +272,7 @@ impl Worker {
         }
         self.replica.set_fault(Some(fault));
         // A Deployment that has a purpose but that no application has named may be no CNF of ours at all.
-        let is_of_interest = self.goal.borrow().epoch > 0 || self.planner.has_records();
+        let is_of_interest = self.goal.borrow().was_ever_named || self.planner.has_records();
         Some(Instant::now() + if is_of_interest { RETRY } else { self.context.check_interval })
     }
 }

@@ -196,3 +196,15 @@ fn text_from_a_cluster_cannot_reach_the_terminal_as_control_codes() {
         );
     }
 }
+
+#[test]
+fn a_change_of_label_is_waited_for_and_an_invalid_application_can_be_deleted() {
+    let (site, _cnf, _controller) = running([1]);
+    let run = |arguments: &[&str], changes| {
+        site.binary().run_with_input(arguments, manifest_of_app("web", &changes).to_string().as_bytes())
+    };
+    let typo = json!({"metadata": {"labels": {"sdewanPurpose": "cfn1"}}});
+    run(&["apply", "-f", "-", "--timeout=5s"], typo).fails_with("No Deployment has the label");
+    run(&["delete", "-f", "-"], json!({"spec": null})).succeeds();
+    assert!(site.get(&app_path("web")).is_none());
+}

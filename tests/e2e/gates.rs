@@ -91,3 +91,15 @@ fn a_waiting_pod_is_released_with_its_last_application() {
     assert_eq!(gate(&site, "gated"), ["True", "Released", &format!("{},released", ip(2))]);
     becomes(&site, "shop/unselected", ["False", "NotSelected", ""]);
 }
+
+#[test]
+fn a_broken_application_holds_no_pod_back_and_its_deletion_releases_none() {
+    let (site, _cnf, _controller) = running([]);
+    site.app_with("broken", json!({"spec": {"cnfPurpose": "absent"}}));
+    site.reports("broken", "NoCnf");
+    site.pod_with("gated", 2, gated());
+    opens(&site, "gated", "Steered");
+    site.delete_app("broken");
+    site.label_pod("gated", json!({"app": "other"}));
+    becomes(&site, "gated", ["True", "Steered", ""]);
+}

@@ -42,3 +42,22 @@ fn the_oldest_generation_gets_one_list_and_status_says_what_that_costs() {
     site.delete_app("web");
     assert!(cnf.steered().is_empty());
 }
+
+#[test]
+fn the_oldest_generation_is_first_written_when_ready_and_kept_up_when_it_turns_unready() {
+    let (site, cnf, _controller) = running_with(Options::of(Generation::Oldest), &[], [1]);
+    site.restart_container(&cnf, || {
+        site.reports("web", "NoReadyReplica");
+        site.app("passing");
+        site.reports("passing", "NoReadyReplica");
+        site.delete_app("passing");
+    });
+    cnf.steers([1]);
+    site.set_ready(&cnf, false);
+    site.pod("web-2", 2);
+    cnf.steers([1, 2]);
+
+    cnf.router().add_list("theirs", [ip(99)]);
+    site.delete(&lab::app_path("web"));
+    site.status_says("web", "holds one that is not ours");
+}

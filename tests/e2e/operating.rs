@@ -98,3 +98,16 @@ fn release_removes_the_rules_and_frees_only_what_it_could_clear() {
     site.cli(&["release", "--remove-rules"]).succeeds();
     assert!(two.steered().is_empty() && !has_finalizer("other"));
 }
+
+#[test]
+fn release_clears_a_cnf_that_nothing_names_and_members_rules_with_no_record() {
+    let site = site();
+    let (named, forgotten) = (site.cnf("cnf1"), site.cnf("cnf2"));
+    named.router().add_list("my-app", [ip(1)]);
+    (0..60).for_each(|n| _ = forgotten.router().add_list(&format!("sdewansync_list_{n}"), [ip(n)]));
+    forgotten.options().costs.request = std::time::Duration::from_millis(20);
+    site.pod("web-1", 1);
+    site.app("my-app");
+    site.cli(&["release", "--remove-rules"]).succeeds();
+    assert!(named.steered().is_empty() && forgotten.steered().is_empty());
+}

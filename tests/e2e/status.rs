@@ -124,3 +124,18 @@ fn deletion_waits_for_an_unreachable_replica_and_not_for_one_that_is_gone() {
     site.delete_pod(&cnf.pod);
     site.delete_app("other");
 }
+
+#[test]
+fn deletion_waits_for_the_cnf_that_the_application_has_left_and_then_says_what_still_holds_it() {
+    let (site, old, _controller) = running([1]);
+    let _new = site.cnf("cnf2");
+    old.stop();
+    let finalizers = ["sdewan.akraino.org/steering", "example.com/theirs"];
+    site.patch(&app_path("web"), json!({"metadata": {"finalizers": finalizers}, "spec": {"cnfPurpose": "cnf2"}}));
+    site.reports("web", "InSync");
+    site.delete(&app_path("web"));
+    site.status_says("web", &format!("Replica {}: it cannot be reached", old.pod));
+    old.resume();
+    assert_eq!(site.status_says("web", "The rules are gone")["state"], "Being delete");
+    assert!(old.steered().is_empty());
+}
