@@ -1,6 +1,6 @@
 //! Connecting to an API server, and putting its errors into words that name the fix.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use anyhow::{Context, anyhow};
 use kube::{
@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::text::{excerpt, root_cause};
+use crate::text::{causes, excerpt, root_cause};
 
 pub const INSTALL_CRD: &str = "install it with `sdewan-sync crd | kubectl apply --server-side -f -`";
 
@@ -72,6 +72,10 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
 }
 
 pub fn describe(error: &kube::Error) -> String {
+    let is_timeout = |cause: &io::Error| cause.kind() == io::ErrorKind::TimedOut;
+    if causes(error).filter_map(|cause| cause.downcast_ref()).any(is_timeout) {
+        return "no answer in time".into();
+    }
     let kube::Error::Api(status) = error else { return root_cause(error) };
     let message = excerpt(status.message.trim(), 600);
     match status.code {

@@ -1,6 +1,9 @@
 //! Working on every site at once, each at its own pace.
 
-use std::{cell::RefCell, time::Duration};
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::future::join_all;
@@ -16,6 +19,8 @@ use tokio::sync::Semaphore;
 use super::{Manifest, SITES_AT_ONCE, Site, fault::Fault};
 use crate::{api::SdewanApplication, cluster::client};
 
+/// A healthy site takes this long at most, and saying why it waits would only alarm.
+const USUAL_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 pub trait Progress {
@@ -59,6 +64,7 @@ impl Visit<'_> {
     pub(super) async fn persist<T>(&self, attempt: impl AsyncFn(&Client) -> Result<T, Fault>) -> Result<T, Fault> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_factor(1.5);
         let mut pauses = backoff.with_max_delay(LONGEST_PAUSE).without_max_times().build();
+        let (start, mut shown) = (Instant::now(), None);
         loop {
             let slot = self.slots.acquire().await;
             let client = self.site.client().await?;
@@ -71,15 +77,14 @@ impl Visit<'_> {
                 outcome => outcome,
             };
             drop(slot);
-            let cause = match outcome {
-                Ok(_) | Err(Fault::Final(_)) => {
-                    self.holdup.take();
-                    return outcome;
-                }
-                Err(fault) => fault.to_string(),
+            let Err(fault @ (Fault::Unreachable(_) | Fault::Pending(_))) = outcome else {
+                self.holdup.take();
+                return outcome;
             };
-            if self.holdup.replace(Some(cause.clone())).as_ref() != Some(&cause) {
-                self.progress.waiting(self.site, &cause);
+            self.holdup.replace(Some(fault.to_string()));
+            let is_news = matches!(fault, Fault::Unreachable(_)) || start.elapsed() > USUAL_WAIT;
+            if is_news && shown.replace(fault.clone()).as_ref() != Some(&fault) {
+                self.progress.waiting(self.site, &fault.to_string());
             }
             tokio::time::sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
         }
