@@ -125,8 +125,8 @@ impl Subject {
             );
         }
         let Some(policy) = status.policy.as_ref().filter(|_| application.is_described_by(status)) else {
-            let message =
-                "The controller has not reported on this version of the application. Check that it is running.";
+            let message = "The controller has not reported on this version of the application, so the rule is not known. \
+                 Check that it is running, and its log: it writes no status under a CRD that lacks its fields.";
             return Judgement::Selects(finding(&Reason::Waiting, message.into()));
         };
         let ranges: Vec<_> = policy.secondary_cidrs.iter().filter_map(|range| range.parse().ok()).collect();
@@ -204,15 +204,16 @@ impl Subject {
         };
         let replicas: Vec<_> = status.replicas.iter().map(on_replica).collect();
         let ready: Vec<_> = replicas.iter().filter(|replica| replica.ready).collect();
-        let (reason, message) =
-            if !application.deleting && !ready.is_empty() && ready.iter().all(|it| it.steered == Some(true)) {
-                (Reason::Steered.to_string(), format!("Every ready replica holds a rule for {addresses}."))
-            } else if status.state == crate::api::State::InSync {
-                let message = "The controller has not reported on this pod. If that lasts, check that it is running.";
-                (Reason::Waiting.to_string(), message.into())
-            } else {
-                cause(status)
-            };
+        let (reason, message) = if !ready.is_empty() && ready.iter().all(|it| it.steered == Some(true)) {
+            let caveat =
+                status.message.as_ref().filter(|_| application.deleting).map_or(String::new(), |it| format!(" {it}"));
+            (Reason::Steered.to_string(), format!("Every ready replica holds a rule for {addresses}.{caveat}"))
+        } else if status.state == crate::api::State::InSync {
+            let message = "The controller has not reported on this pod. If that lasts, check that it is running.";
+            (Reason::Waiting.to_string(), message.into())
+        } else {
+            cause(status)
+        };
         (reason, message, replicas)
     }
 }

@@ -85,7 +85,12 @@ impl Args {
         let mandate = source.subscribe();
 
         let mut registry = metrics.registry();
-        let state = StateCollector { index: index.clone(), reports: reports.clone(), mandate: mandate.clone() };
+        let state = StateCollector {
+            index: index.clone(),
+            reports: reports.clone(),
+            mandate: mandate.clone(),
+            dry_run: self.dry_run,
+        };
         registry.register_collector(Box::new(state));
         let probes = self.health_probe_bind_address.serve(http::probes(health.clone())).await;
         let scrapes = self.metrics_bind_address.serve(http::metrics(registry)).await;

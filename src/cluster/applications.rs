@@ -103,8 +103,8 @@ impl Guard<'_> {
         let crd = api::CRD_NAME;
         match doubt {
             Some(Doubt::CrdDeleting) => error!(
-                "the CRD {crd} is being deleted, so no rule is removed; to let it go, stop the controller and run \
-                 `sdewan-sync release`"
+                "the CRD {crd} is being deleted, so no rule is removed; save the applications, stop the controller \
+                 and run `sdewan-sync release --keep-rules`"
             ),
             Some(Doubt::CrdReplaced) => error!(
                 "the CRD {crd} lacks this controller's fields, so no rule is removed and no application is written \

@@ -1,8 +1,16 @@
 //! Whether this process may write just now. Every writer asks before each write.
 
-use std::time::Instant;
+use std::{
+    future::poll_fn,
+    pin::pin,
+    task::Poll,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::watch;
+
+/// How long after the deadline a write may go on. It ends before a standby can take the lease.
+const GRACE: Duration = Duration::from_secs(4);
 
 /// An unbroken spell of leading. What was learnt in an earlier one may be out of date.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +68,25 @@ impl Mandate {
         self.0.borrow().current()
     }
 
+    /// Drops a write once another process may lead. A process that was frozen would otherwise send it on waking.
+    pub async fn unless_ousted<T>(&self, write: impl Future<Output = T>) -> Option<T> {
+        let mut write = pin!(write);
+        loop {
+            let Some(limit) = self.0.borrow().deadline.map(|deadline| deadline + GRACE) else { break };
+            if Instant::now() >= limit {
+                return None;
+            }
+            let in_time =
+                poll_fn(
+                    |task| if Instant::now() < limit { write.as_mut().poll(task).map(Some) } else { Poll::Ready(None) },
+                );
+            if let Ok(Some(outcome)) = tokio::time::timeout_at(limit.into(), in_time).await {
+                return Some(outcome);
+            }
+        }
+        Some(write.await)
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.0.borrow().stopping
     }
@@ -79,6 +106,20 @@ impl Mandate {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_write_is_not_resumed_after_a_freeze() {
+        let (source, freeze) = (MandateSource::default(), Duration::from_millis(200));
+        source.grant(Some(Instant::now() + freeze / 2 - GRACE));
+        let write = async {
+            std::thread::sleep(freeze);
+            tokio::task::yield_now().await;
+        };
+        assert_eq!(source.subscribe().unless_ousted(write).await, None);
+        source.grant(Some(Instant::now() + GRACE));
+        source.stop();
+        assert_eq!(source.subscribe().unless_ousted(async {}).await, Some(()), "stopping lets a write finish");
+    }
 
     #[test]
     fn a_term_ends_at_its_deadline_with_no_one_to_end_it() {

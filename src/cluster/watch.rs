@@ -57,6 +57,8 @@ pub fn logged<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<I
     events(api, config).filter_map(move |event| {
         let kind = K::plural(&());
         std::future::ready(match event {
+            // Routine: the server has let our place in the stream expire, and a new list follows.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
             Err(error) => {
                 let cause = client_error(error).map_or_else(|cause| cause, |error| client::describe(&error));
                 if last_error.replace(cause.clone()).as_ref() != Some(&cause) {

@@ -125,8 +125,8 @@ impl<'a> Summary<'a> {
 
     fn deletion_holdup(&self) -> String {
         if !self.tracked.placement.is_leaving() {
-            "The CRD is being deleted, so the rules stay. To let it go, stop the controller and run `sdewan-sync \
-             release`."
+            "The CRD is being deleted, so the rules stay. Save the applications, stop the controller and run \
+             `sdewan-sync release --keep-rules`; the troubleshooting page has the steps."
                 .into()
         } else if self.is_cleared() && !self.tracked.application.has_finalizer() {
             "The rules are gone. Another controller's finalizer holds the resource; see metadata.finalizers.".into()

@@ -261,6 +261,8 @@ spec:
             (second(&WEB.replace("app: web", &format!("app: {}", "x".repeat(64)))), "in.yaml:9:", "longer than 63"),
             (second(&WEB.replace("cnf1", "a b")), "in.yaml:9:", "metadata.labels.sdewanPurpose"),
             (second(&format!("{WEB}  appNamespace: -x")), "in.yaml:9:", "spec.appNamespace"),
+            (second(&WEB.replace("labels:", "lables:")), "in.yaml:9:", "metadata.lables is not"),
+            (second(&format!("{WEB}appNamespace: shop")), "in.yaml:9:", "indentation"),
             (second(&WEB.replace("v1alpha1", "v1")), "in.yaml:9:", "apiVersion"),
             (second(&WEB.replace("name: web", "name: web\n  namespace: shop")), "in.yaml:9:", "-n default"),
             (second(&WEB.replace("web", "first")), "in.yaml:9:", "in.yaml:1 too"),

@@ -25,14 +25,27 @@ pub fn validate(manifest: &Manifest) -> Result<(), String> {
         json!({"additionalProperties": fields["podSelector"]["properties"]["matchLabels"]["additionalProperties"]});
     check(&object["metadata"]["labels"], &labels, "metadata.labels")?;
     check(&object["metadata"]["namespace"], &fields["appNamespace"], "metadata.namespace")?;
+    only(
+        &object["metadata"],
+        "metadata.",
+        &["name", "namespace", "labels", "annotations", "finalizers", "generateName"],
+    )?;
     if !manifest.is_application() {
         return Ok(());
     }
+    only(object, "", &["apiVersion", "kind", "metadata", "spec"])?;
     check(&object["metadata"]["name"], &json!({"pattern": NAME, "maxLength": 253}), "metadata.name")?;
     check(&object["spec"], &SPEC_SCHEMA, "spec")?;
     let spec: Option<api::Spec> = serde_json::from_value(object["spec"].clone())
         .map_err(|error| format!("spec: {error}; numbers, yes and no are text only in quotes"))?;
     Selection::as_written(&spec.unwrap_or_default(), "").map(drop).map_err(|problem| problem.message)
+}
+
+fn only(object: &Value, prefix: &str, known: &[&str]) -> Result<(), String> {
+    let unknown = object.as_object().into_iter().flatten().find(|(name, _)| !known.contains(&name.as_str()));
+    unknown.map_or(Ok(()), |(name, _)| {
+        Err(format!("{prefix}{name} is not a known field; check its spelling and indentation"))
+    })
 }
 
 /// Holds a value to the fields, sizes and patterns of the CRD's own schema. Each map in it is a map of labels.

@@ -114,11 +114,24 @@ impl Index {
             return;
         }
         self.publish_pause();
+        if doubt == Doubt::ListingPods && !doubted {
+            self.repack();
+        }
         if Doubt::CRD.contains(&doubt) {
             self.place_all();
             self.changes.applications.extend(self.applications.keys().cloned());
             self.changed.notify_one();
         }
+    }
+
+    /// A list comes sorted, and a B-tree that is filled in order is left half empty. One that is collected is full.
+    fn repack(&mut self) {
+        fn repack<V>(map: &mut BTreeMap<Key, V>) {
+            *map = std::mem::take(map).into_iter().collect();
+        }
+        repack(&mut self.pods);
+        repack(&mut self.applications);
+        self.applications.values_mut().for_each(|tracked| repack(&mut tracked.selected));
     }
 
     fn publish_pause(&self) {

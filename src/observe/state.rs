@@ -20,6 +20,7 @@ pub struct StateCollector {
     pub index: Shared,
     pub reports: Arc<Reports>,
     pub mandate: Mandate,
+    pub dry_run: bool,
 }
 
 impl fmt::Debug for StateCollector {
@@ -46,11 +47,16 @@ impl Collector for StateCollector {
         let (index, board) = (self.index.lock(), self.reports.board());
         let is_leading = self.mandate.term().is_some();
         let leader =
-            encoder.encode_descriptor("sdewan_leader", "1 if this process may write.", None, MetricType::Gauge)?;
-        ConstGauge::new(i64::from(is_leading)).encode(leader)?;
+            encoder.encode_descriptor("sdewan_leader", "Whether this process may write.", None, MetricType::Gauge)?;
+        ConstGauge::new(i64::from(is_leading && !self.dry_run)).encode(leader)?;
 
         let doubts = Doubt::iter().map(|doubt| (<&str>::from(doubt).into(), usize::from(index.doubts(doubt))));
-        gauge(&mut encoder, ("sdewan_removals_paused", "1 while no rule is removed, by cause."), "cause", doubts)?;
+        gauge(
+            &mut encoder,
+            ("sdewan_removals_paused", "Whether no rule is being removed, by cause."),
+            "cause",
+            doubts,
+        )?;
         // A standby knows nothing of the replicas, and its zeros would look like an outage.
         if !is_leading {
             return Ok(());

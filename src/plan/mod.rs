@@ -11,7 +11,10 @@ mod record;
 mod tests;
 mod wanted;
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    net::Ipv4Addr,
+};
 
 use held::Held;
 use ipnet::Ipv4Net;
@@ -50,6 +53,8 @@ pub struct Planner {
     memory: Memory,
     /// The addresses that may need a write. Looking at these alone keeps a change's cost apart from the CNF's size.
     unsettled: BTreeSet<Ipv4Addr>,
+    /// The last few of them to change, newest first, so that a new pod does not queue behind a backlog.
+    newest: VecDeque<Ipv4Addr>,
     just_read: bool,
     prune: Vec<Ipv4Net>,
 }
@@ -57,7 +62,14 @@ pub struct Planner {
 impl Planner {
     /// Rules of no known owner are removed where their address is in `prune`.
     pub fn new(prune: Vec<Ipv4Net>) -> Self {
-        Self { held: Held::default(), memory: Memory::default(), unsettled: BTreeSet::new(), just_read: false, prune }
+        Self {
+            held: Held::default(),
+            memory: Memory::default(),
+            unsettled: BTreeSet::new(),
+            newest: VecDeque::new(),
+            just_read: false,
+            prune,
+        }
     }
 
     /// Replaces belief with what was read.
@@ -84,7 +96,11 @@ impl Planner {
     }
 
     pub fn reconsider(&mut self, addresses: impl IntoIterator<Item = Ipv4Addr>) {
-        self.unsettled.extend(addresses);
+        for address in addresses {
+            self.unsettled.insert(address);
+            self.newest.push_front(address);
+            self.newest.truncate(LIST_SIZE);
+        }
     }
 
     /// Time has passed since the last read, so others may have changed the replica.
@@ -159,7 +175,7 @@ impl Planner {
         let mut best: Option<(Purpose, Action)> = None;
         let mut batch = Vec::new();
         let mut settled = Vec::new();
-        for &address in &self.unsettled {
+        for &address in self.newest.iter().chain(&self.unsettled) {
             let Some(need) = judge.need(address) else {
                 settled.push(address);
                 continue;
@@ -168,7 +184,7 @@ impl Planner {
                 best = Some(need);
                 batch.clear();
             }
-            if best == Some(need) && batch.len() < LIST_SIZE {
+            if best == Some(need) && batch.len() < LIST_SIZE && !batch.contains(&address) {
                 batch.push(address);
             }
             let nothing_can_outrank = |action| action != Action::Enlist || batch.len() == LIST_SIZE;
@@ -176,6 +192,7 @@ impl Planner {
                 break;
             }
         }
+        self.newest.retain(|address| !settled.contains(address));
         for address in settled {
             self.unsettled.remove(&address);
         }

@@ -6,7 +6,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{
     Context, News, adviser::Adviser, journal::Journal, keyring::Keyring, reporter::Reporter, schedule::Schedule,
@@ -169,7 +169,12 @@ impl Worker {
                 return Ok(());
             }
             self.planner.begin(&write);
-            self.replica.patiently(session.write(&write), write.addresses().len()).await?;
+            let request = self.replica.patiently(session.write(&write), write.addresses().len());
+            let Some(outcome) = self.context.mandate.unless_ousted(request).await else {
+                self.read_at_epoch = None;
+                return Ok(());
+            };
+            outcome?;
             self.planner.confirm(&write);
             self.schedule.wrote();
             self.recover();
@@ -249,6 +254,9 @@ impl Worker {
         let has_nothing_to_remove = *idle == Next::Rest || !self.planner.has_records();
         if let Some(epoch) = confirmed_epoch.filter(|&epoch| epoch > self.settled && has_nothing_to_remove) {
             self.settled = epoch;
+            if self.context.dry_run {
+                info!(replica = %self.replica.identity.pod, "nothing more would be written");
+            }
             self.replica.update(|report| {
                 report.settled = epoch;
                 Some(News::Progress)

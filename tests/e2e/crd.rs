@@ -90,6 +90,7 @@ fn deleting_the_crd_removes_no_rule() {
     let (site, cnf, controller) = running([1]);
     site.delete(CRD);
     site.status_says("web", "The CRD is being deleted");
+    assert!(site.cli(&["explain", "web-1"]).succeeds().contains("is steered."));
     controller.logs("is being deleted, so no rule is removed");
     controller.exports(r#"sdewan_removals_paused{cause="crd_deleting"} 1"#);
     site.patch(&app_path("web"), json!({"metadata": {"finalizers": null}}));

@@ -62,6 +62,8 @@ fn a_dry_run_logs_each_write_once_and_changes_nothing() {
     let before = everything();
     let controller = site.controller(&["--dry-run", "--leader-elect"]);
     controller.logs("would delete list web");
+    controller.logs("nothing more would be written");
+    controller.exports("sdewan_leader 0");
     cnf.rests();
     let log = controller.log();
     assert_eq!(log.matches(&format!("addresses={}\n", ip(2))).count(), 1, "{log}");

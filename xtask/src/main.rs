@@ -77,6 +77,7 @@ fn soak(seed: u64, minutes: f64) -> bool {
         eprintln!("round {} ended at {} s", soak.tally.rounds, start.elapsed().as_secs());
     }
     println!("Seed {seed}, {:.1} minutes\n{}", start.elapsed().as_secs_f64() / 60.0, soak.tally);
+    println!("{}", if soak.tally.is_clean() { "It survived." } else { "It FAILED, and stopped at that round." });
     soak.tally.is_clean()
 }
 

@@ -25,7 +25,7 @@ fn an_address_leaves_a_list_in_two_writes_and_returns_in_one() {
 #[test]
 fn addresses_scattered_over_many_lists_leave_together() {
     let mut bench = Bench::steering(cnf::Generation::Uci, 0..600);
-    (200..600).step_by(10).for_each(|n| bench.want(n, false));
+    (150..550).step_by(10).for_each(|n| bench.want(n, false));
     assert_eq!(bench.cost(), (4, 0));
     bench.assert_at_rest();
 }
@@ -37,6 +37,18 @@ fn new_addresses_go_before_removals() {
     bench.want(60, true);
     bench.step(None);
     assert_eq!(bench.writes[0].addresses(), [ip(60)]);
+}
+
+#[test]
+fn a_new_address_does_not_queue_behind_a_backlog() {
+    for generation in [cnf::Generation::Uci, cnf::Generation::File] {
+        let mut bench = Bench::steering(generation, 0..1);
+        (1..200).for_each(|n| bench.want(n, true));
+        bench.step(None);
+        bench.want(900, true);
+        bench.step(None);
+        assert_eq!(bench.writes[1].addresses()[0], ip(900));
+    }
 }
 
 #[test]

@@ -125,6 +125,10 @@ impl Controller {
         self.fetch(METRICS_PORT, "/metrics").map(|(_, text)| text).unwrap_or_default()
     }
 
+    pub fn leads(&self) -> bool {
+        self.metrics().lines().any(|line| line == "sdewan_leader 1")
+    }
+
     #[track_caller]
     pub fn exports(&self, sample: &str) -> String {
         until_it(

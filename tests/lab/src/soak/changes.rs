@@ -136,9 +136,15 @@ impl Soak {
     /// Call before the cluster is changed, so that what may lose its rule is known first.
     fn update(&mut self, what: String, change: impl FnOnce(&mut Model)) {
         self.tell(what);
-        let before = self.model.wanted();
+        self.round.history.push(self.model.clone());
         change(&mut self.model);
-        self.round.released.extend(&before - &self.model.wanted());
+        // The controller may see the pods of one moment beside the applications of another, and steer by that briefly.
+        let (now, wanted) = (&self.model, self.model.wanted());
+        for earlier in &self.round.history {
+            for (pods, rest) in [(earlier, now), (now, earlier)] {
+                self.round.released.extend(&Model { pods: pods.pods.clone(), ..rest.clone() }.wanted() - &wanted);
+            }
+        }
         for gate in &mut self.round.gates {
             gate.narrow(&self.model);
         }

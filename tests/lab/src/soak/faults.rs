@@ -4,7 +4,7 @@ use std::{rc::Rc, thread::sleep, time::Duration};
 
 use super::{Soak, options};
 use crate::{
-    Replica,
+    Controller, Replica,
     cnf::{LISTS, Nonsense, SINGLE_RULES},
     until, until_it,
 };
@@ -104,7 +104,7 @@ impl Soak {
     }
 
     fn leader(&self) -> usize {
-        let find = || self.controllers.iter().position(|controller| controller.metrics().contains("sdewan_leader 1"));
+        let find = || self.controllers.iter().position(Controller::leads);
         until_it("a controller leads", find, Option::is_some).unwrap()
     }
 
@@ -130,7 +130,7 @@ impl Soak {
         self.churn();
         self.controllers[leader].process.signal("STOP");
         self.churn();
-        until("the standby leads", || self.controllers[1 - leader].metrics().contains("sdewan_leader 1"));
+        until("the standby leads", || self.controllers[1 - leader].leads());
         self.churn();
         self.controllers[leader].process.signal("CONT");
         "leader frozen"

@@ -81,6 +81,7 @@ pub struct Soak {
 struct Round {
     began: Instant,
     model: Model,
+    history: Vec<Model>,
     /// What was unwanted at some point in the round, and so may lose its rule.
     released: BTreeSet<Steering>,
     deleted_applications: Vec<String>,
@@ -92,7 +93,15 @@ struct Round {
 impl Round {
     fn new(model: &Model) -> Self {
         let (began, model) = (Instant::now(), model.clone());
-        Self { began, model, released: BTreeSet::new(), deleted_applications: vec![], gates: vec![], story: vec![] }
+        Self {
+            began,
+            model,
+            history: vec![],
+            released: BTreeSet::new(),
+            deleted_applications: vec![],
+            gates: vec![],
+            story: vec![],
+        }
     }
 }
 
