@@ -152,11 +152,7 @@ impl Cluster {
 
     /// Status 0 stands for no answer.
     pub fn request(&self, method: Method, path: &str, body: Option<&Value>) -> (u16, Value) {
-        let kind = match method {
-            Method::PATCH if path.starts_with("/api/") => "application/strategic-merge-patch+json",
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
-        };
+        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request =
             self.client.request(method, self.url() + path).bearer_auth(ADMIN_TOKEN).header("Content-Type", kind);
         let reply = block_on(async {

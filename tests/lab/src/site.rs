@@ -154,7 +154,7 @@ impl Site {
 
     pub fn pod_status(&self, name: &str, mut status: Value) {
         if status["podIP"].is_string() && status["podIPs"].is_null() {
-            status["podIPs"] = json!([{"ip": status["podIP"]}, {"$patch": "replace"}]);
+            status["podIPs"] = json!([{"ip": status["podIP"]}]);
         }
         self.patch(&format!("{}/status", pod_path(name)), json!({"status": status}));
     }
