@@ -199,6 +199,8 @@ async fn receive(request: RequestBuilder, label: String) -> Result<Reply, Error>
         if reply.body.len() + chunk.len() > LARGEST_REPLY {
             return Err(reply.nonsense(&format!("is longer than {} MiB", LARGEST_REPLY >> 20)));
         }
+        // Many replicas may be read at once, so a reply takes no more room than it needs.
+        reply.body.reserve_exact(chunk.len());
         reply.body.extend_from_slice(&chunk);
     }
     Ok(reply)

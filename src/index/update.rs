@@ -132,6 +132,7 @@ impl Index {
         repack(&mut self.pods);
         repack(&mut self.applications);
         self.applications.values_mut().for_each(|tracked| repack(&mut tracked.selected));
+        self.cnfs.values().for_each(|cnf| cnf.goal.send_modify(|goal| goal.wanted.repack()));
     }
 
     fn publish_pause(&self) {

@@ -64,6 +64,9 @@ impl Memory {
     }
 
     pub fn confirm(&mut self, write: &Write, after: &Held) {
+        for &address in write.addresses().iter().filter(|&&address| after.is_recorded(address)) {
+            self.ours.remove(&address);
+        }
         self.cleared.extend(write.addresses().iter().filter(|&&address| !after.has_rule(address)));
         if let Write::DeleteList(list) = write
             && !list.name.is_ours()

@@ -28,6 +28,11 @@ impl Wanted {
         self.votes.keys().copied()
     }
 
+    /// Frees the room that a B-tree wastes when it is filled in order.
+    pub fn repack(&mut self) {
+        self.votes = std::mem::take(&mut self.votes).into_iter().collect();
+    }
+
     /// Casts a vote (1) or takes one back (-1). Returns whether the address's desire changed.
     pub fn vote(&mut self, address: Ipv4Addr, desire: Desire, change: i32) -> bool {
         let before = self.desire(address);
