@@ -1,10 +1,12 @@
 //! The name of a namespaced object, cheap to copy.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{fmt, ops::Range};
 
-/// `namespace/name` in one allocation, so that keys sort by namespace.
+use arcstr::ArcStr;
+
+/// `namespace/name` behind one thin pointer, so that keys sort by namespace and take little room.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct Key(Arc<str>);
+pub struct Key(ArcStr);
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {

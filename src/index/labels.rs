@@ -1,13 +1,12 @@
 //! A set of labels in one string, shared by the pods that have the same set.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet};
+
+use arcstr::ArcStr;
 
 /// `key=value,key=value`. The API server allows neither separator in a label.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Labels(Arc<str>);
+pub struct Labels(ArcStr);
 
 impl Labels {
     pub fn new(labels: &BTreeMap<String, String>) -> Self {
@@ -36,7 +35,7 @@ impl Interner {
             return known.clone();
         }
         if self.known.len() >= self.sweep_at {
-            self.known.retain(|labels| Arc::strong_count(&labels.0) > 1);
+            self.known.retain(|labels| ArcStr::strong_count(&labels.0) != Some(1));
             self.sweep_at = 2 * self.known.len() + 64;
         }
         self.known.insert(labels.clone());
@@ -64,6 +63,6 @@ mod tests {
         let kept = interner.intern(labels("app", "kept"));
         (0..1000).for_each(|n| drop(interner.intern(labels("job", n))));
         assert!(interner.known.len() < 100);
-        assert!(Arc::ptr_eq(&kept.0, &interner.intern(labels("app", "kept")).0));
+        assert!(ArcStr::ptr_eq(&kept.0, &interner.intern(labels("app", "kept")).0));
     }
 }

@@ -152,6 +152,13 @@ impl Held {
         }
     }
 
+    /// Frees the room that a B-tree wastes when it is filled in order.
+    pub fn repack(&mut self) {
+        for ByAddress(pairs) in [&mut self.rules, &mut self.pins, &mut self.listed] {
+            *pairs = std::mem::take(pairs).into_iter().collect();
+        }
+    }
+
     pub fn insert_list(&mut self, list: List) {
         let id = self.lists.last_key_value().map_or(0, |(last, _)| last + 1);
         self.last_serial = self.last_serial.max(list.name.serial().unwrap_or(0));

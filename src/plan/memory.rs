@@ -95,6 +95,7 @@ impl Memory {
         for pin in snapshot.pins {
             held.insert_pin(pin);
         }
+        held.repack();
         let before = std::mem::take(&mut self.ours);
         self.own(before.into_iter().chain(believed.recorded_addresses()), &held);
         held
