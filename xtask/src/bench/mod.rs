@@ -26,7 +26,7 @@ enum Part {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The parts to run [default: all, in about ten minutes]
+    /// The parts to run [default: all, in about 15 minutes]
     #[arg(value_enum)]
     parts: Vec<Part>,
 

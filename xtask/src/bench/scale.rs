@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, thread::sleep, time::Duration};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lab::{
     Cluster, Controller, Program, Site,
-    cnf::{Cnf, Options},
+    cnf::{Cnf, KERNEL, Options},
     manifest_of_app, manifest_of_pod,
 };
 use serde_json::{Value, json};
@@ -65,12 +65,15 @@ pub fn memory_and_rest(binary: &Path, results: &mut Results) {
 struct Cost {
     micros_per_event: f64,
     peak_memory: f64,
+    peak_memory_after_restart: f64,
 }
 
 pub fn synthetic(binary: &Path, results: &mut Results) {
     let (small, large) = (on_feed(binary, 1000, 10), on_feed(binary, 150_000, 5000));
     let detail = "synthetic feed; all of them members, of 5,000 applications on 50 CNFs";
-    results.add("Peak RSS, 150,000 pods", large.peak_memory, "MiB", Some(100.0), detail.into());
+    results.add("Peak RSS, 150,000 pods, filling the CNFs", large.peak_memory, "MiB", Some(100.0), detail.into());
+    let (memory, detail) = (large.peak_memory_after_restart, "the same; every CNF is read at once, and at two checks");
+    results.add("Peak RSS, 150,000 pods, after a restart", memory, "MiB", Some(100.0), detail.into());
     let detail = format!("synthetic feed; {:.0} us, then {:.0} us", small.micros_per_event, large.micros_per_event);
     let growth = large.micros_per_event / small.micros_per_event;
     results.add("CPU for a pod event, from 1,000 pods to 150,000", growth, "x", Some(2.0), detail);
@@ -126,10 +129,13 @@ fn on_feed(binary: &Path, pods: u32, applications: u32) -> Cost {
     let cnfs: Arc<Vec<_>> = Arc::new((0..applications.div_ceil(APPLICATIONS_PER_CNF)).map(start).collect());
     let kubeconfig = folder.path().join("kubeconfig");
     let feed = Feed::serve(kinds(pods, applications, cnfs.clone()), &kubeconfig);
-    let program = Program::new(binary).env("KUBECONFIG", &kubeconfig);
-    let controller = Controller::start(program, &["run", "--check-interval=1h"], folder.path());
+    let run = |check_interval| {
+        let program = Program::new(binary).env("KUBECONFIG", &kubeconfig);
+        Controller::start(program, &["run", "--check-interval", check_interval], folder.path())
+    };
+    let controller = run("1h");
     let steered = || cnfs.iter().map(|cnf| cnf.steered().len()).sum::<usize>();
-    let rest = || loop {
+    let rest = |controller: &Controller| loop {
         let before = (steered(), feed.events("sdewanapplications"));
         sleep(Duration::from_secs(3));
         assert!(controller.process.peak_memory().is_some(), "the controller exited");
@@ -138,7 +144,7 @@ fn on_feed(binary: &Path, pods: u32, applications: u32) -> Cost {
         }
         eprintln!("  {} of {pods} steered", steered());
     };
-    rest();
+    rest(&controller);
 
     // Far enough apart that each event pays for its own CNF write and its own status write.
     let (before, stride) = (controller.process.cpu_time(), pods / REPLACED + 101);
@@ -150,6 +156,19 @@ fn on_feed(binary: &Path, pods: u32, applications: u32) -> Cost {
         }
     }
     let micros_per_event = (controller.process.cpu_time() - before) * 1e6 / f64::from(2 * REPLACED);
-    rest();
-    Cost { micros_per_event, peak_memory: controller.process.peak_memory().unwrap() }
+    rest(&controller);
+    let peak_memory = controller.process.peak_memory().unwrap();
+    drop(controller);
+
+    cnfs.iter().for_each(|cnf| _ = cnf.take_requests());
+    let restarted = run("30s");
+    let mut readings = 0;
+    while readings < 3 * cnfs.len() {
+        sleep(Duration::from_secs(3));
+        assert!(restarted.process.peak_memory().is_some(), "the controller exited");
+        let requests = cnfs.iter().flat_map(Cnf::take_requests);
+        readings += requests.filter(|request| request.path.ends_with(KERNEL)).count();
+    }
+    rest(&restarted);
+    Cost { micros_per_event, peak_memory, peak_memory_after_restart: restarted.process.peak_memory().unwrap() }
 }
