@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     api::{Reason, ReplicaState, Status},
     index::{Application, Key, Labels, Pod, Selection},
-    text::joined,
+    text::{excerpt, joined},
 };
 
 /// How many applications that nearly select the pod are shown.
@@ -25,6 +25,13 @@ pub struct Explanation {
     /// If none selects it, the applications that come closest.
     pub nearest: Vec<Finding>,
     pub notes: Vec<String>,
+}
+
+impl Explanation {
+    /// Whether the controller has yet to report the outcome.
+    pub fn is_pending(&self) -> bool {
+        self.applications.iter().any(|it| Reason::Waiting.is(&it.reason) || Reason::Syncing.is(&it.reason))
+    }
 }
 
 #[derive(Serialize)]
@@ -125,9 +132,12 @@ impl Subject {
             );
         }
         let Some(policy) = status.policy.as_ref().filter(|_| application.is_described_by(status)) else {
-            let message = "The controller has not reported on this version of the application, so the rule is not known. \
-                 Check that it is running, and its log: it writes no status under a CRD that lacks its fields.";
-            return Judgement::Selects(finding(&Reason::Waiting, message.into()));
+            let purpose = application.purpose().map_or("no CNF".into(), |it| format!("the CNF {}", excerpt(it, 63)));
+            let message = format!(
+                "It names {purpose}, but the controller has not reported on this version of it. Check that the \
+                 controller is running, and its log: it writes no status under a CRD that lacks its fields."
+            );
+            return Judgement::Selects(finding(&Reason::Waiting, message));
         };
         let ranges: Vec<_> = policy.secondary_cidrs.iter().filter_map(|range| range.parse().ok()).collect();
         let allowed = Selection::new(spec, key.namespace(), policy.confined, cnf.clone(), &ranges);

@@ -1,6 +1,9 @@
 //! `explain`: reads one pod and the applications, and prints the verdict.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::{Duration, Instant},
+};
 
 use anyhow::{anyhow, bail};
 use kube::{Api, Client, api::ListParams};
@@ -11,6 +14,10 @@ use crate::{
     explain::{self, Explanation, Finding, Subject},
     text::printable,
 };
+
+/// Status follows a change by up to half a second, and this command often follows one too.
+const WAIT_FOR_STATUS: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +36,22 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let client = client::connect().await?;
+        let (client, start) = (client::connect().await?, Instant::now());
+        let mut explanation = self.look(&client).await?;
+        while explanation.is_pending() && start.elapsed() < WAIT_FOR_STATUS {
+            tokio::time::sleep(POLL).await;
+            explanation = self.look(&client).await?;
+        }
+        match self.output {
+            Output::Json => super::print_json(&explanation)?,
+            Output::Text => {
+                lines(&explanation).iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?
+            }
+        }
+        Ok(())
+    }
+
+    async fn look(&self, client: &Client) -> anyhow::Result<Explanation> {
         let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace());
         let pod = match Api::<slim::Pod>::namespaced(client.clone(), namespace).get_opt(&self.pod).await {
             Ok(Some(pod)) => pod,
@@ -37,7 +59,7 @@ impl Args {
             Err(error) => bail!("cannot read the pod: {}", client::describe(&error)),
         };
         let mut notes = Vec::new();
-        let applications = list_applications(&client, namespace, &mut notes).await?;
+        let applications = list_applications(client, namespace, &mut notes).await?;
         let applications: Vec<_> = applications
             .into_iter()
             .map(|object| (slim::key(&object), object.status().cloned().unwrap_or_default(), object))
@@ -53,14 +75,7 @@ impl Args {
             ));
         }
         let subject = Subject { key: slim::key(&pod), pod: pod.project(true), namespace_labels };
-        let explanation = explain::explain(&subject, applications, notes);
-        match self.output {
-            Output::Json => super::print_json(&explanation)?,
-            Output::Text => {
-                lines(&explanation).iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?
-            }
-        }
-        Ok(())
+        Ok(explain::explain(&subject, applications, notes))
     }
 }
 
@@ -84,6 +99,7 @@ async fn list_applications(
 fn lines(explanation: &Explanation) -> Vec<String> {
     let verdict = match explanation.applications.iter().any(|finding| finding.steered) {
         _ if explanation.steered => "is steered.",
+        _ if explanation.is_pending() => "is not yet known to be steered.",
         true => "is steered for only some of its applications.",
         false if explanation.applications.is_empty() => "is not steered: no application selects it.",
         false => "is not steered.",

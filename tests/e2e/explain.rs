@@ -35,6 +35,15 @@ fn it_says_where_a_pod_is_steered_or_exactly_why_not() {
 }
 
 #[test]
+fn with_no_report_it_names_the_cnf_and_does_not_guess() {
+    let site = crate::site();
+    site.pod("web-1", 1);
+    site.app("web");
+    let answer = site.cli(&["explain", "web-1"]).succeeds();
+    assert!(answer.contains("is not yet known to be steered") && answer.contains("names the CNF cnf1"), "{answer}");
+}
+
+#[test]
 fn its_json_names_the_replica_that_is_down() {
     let (site, up, _controller) = running([1]);
     let down = site.replica("cnf1", Options::default());
