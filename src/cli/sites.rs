@@ -64,6 +64,7 @@ impl Sites {
 
 /// On a terminal the waiting sites are redrawn in place. Elsewhere each change is a line.
 struct Display {
+    sites: usize,
     live: Option<ProgressBar>,
     waiting: RefCell<BTreeMap<String, String>>,
 }
@@ -74,7 +75,7 @@ impl Display {
         let bar = ProgressBar::with_draw_target(Some(sites as u64), ProgressDrawTarget::stdout()).with_style(style);
         let live = (io::stdout().is_terminal() && !bar.is_hidden()).then_some(bar);
         live.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(120)));
-        Ok(Self { live, waiting: RefCell::default() })
+        Ok(Self { sites, live, waiting: RefCell::default() })
     }
 
     /// A closed pipe must not stop the work half way.
@@ -103,6 +104,8 @@ impl Progress for Display {
     fn finished(&self, site: &Site, outcome: &Result<String, String>) {
         match outcome {
             Ok(done) => self.print(&format!("{}: {done}", site.name)),
+            // The summary comes next, and says the same.
+            Err(_) if self.sites == 1 => {}
             Err(why) => self.print(&format!("{}: failed: {why}", site.name)),
         }
         if let Some(bar) = &self.live {

@@ -122,10 +122,11 @@ fn what_retrying_cannot_fix_fails_at_once_and_the_summary_names_each_site() {
     {
         assert!(line.contains(cause) && line.contains("timed out") == line.contains("hung"), "{output}");
     }
+    assert!(output.contains("expired: failed: "), "{output}");
     let misfit = SHOP.replace("selector:", "selectr:");
-    site.binary()
-        .run_with_input(&["apply", "-f", "-"], misfit.as_bytes())
-        .fails_with("failed: Deployment web (standard input:2)");
+    let fault = "Deployment web (standard input:2)";
+    let alone = site.binary().run_with_input(&["apply", "-f", "-"], misfit.as_bytes()).fails_with(fault);
+    assert_eq!(alone.matches(fault).count(), 1, "{alone}");
 }
 
 #[test]
