@@ -8,7 +8,7 @@ use lab::{
     cnf::Change,
     ip, pod_path, until,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 const SAMPLE: &str = "config/samples/application.yaml";
 const STEERED: &str = "sdewan.akraino.org/steered";
@@ -145,6 +145,13 @@ fn many_sites(stages: &[Stage], program: &Program) {
     down.show_rules([]);
 }
 
+fn running(container: &Value) -> Value {
+    json!({
+        "name": container["name"], "image": container["image"], "imageID": "",
+        "ready": true, "restartCount": 0, "state": {"running": {}},
+    })
+}
+
 /// Gives each new pod an address, and prints each change to the rules.
 fn play_kubelet(stages: &[Stage]) {
     let (mut shown, mut next) =
@@ -156,7 +163,10 @@ fn play_kubelet(stages: &[Stage]) {
             let pods = stage.site.get("/api/v1/pods").unwrap_or_default();
             for pod in pods["items"].as_array().into_iter().flatten().filter(|pod| pod["status"]["podIP"].is_null()) {
                 let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
-                let status = json!({"status": {"phase": "Running", "podIP": ip(next)}});
+                let containers = pod["spec"]["containers"].as_array().into_iter().flatten().map(running);
+                let status = json!({"status": {
+                    "phase": "Running", "podIP": ip(next), "containerStatuses": Vec::from_iter(containers),
+                }});
                 stage.site.request(
                     reqwest::Method::PATCH,
                     &(pod_path(&format!("{namespace}/{name}")) + "/status"),
