@@ -6,7 +6,7 @@ use lab::{
     Cluster, Controller, Program, Replica, Site, block_on,
     cluster::{ADMIN_TOKEN, write_kubeconfig},
     cnf::Change,
-    ip, pod_path, until,
+    ip, pod_path, running_container, until,
 };
 use serde_json::{Value, json};
 
@@ -145,14 +145,18 @@ fn many_sites(stages: &[Stage], program: &Program) {
     down.show_rules([]);
 }
 
-fn running(container: &Value) -> Value {
-    json!({
-        "name": container["name"], "image": container["image"], "imageID": "",
-        "ready": true, "restartCount": 0, "state": {"running": {}},
-    })
+/// Reports its containers as running, at the address that it has or else at the nth.
+fn start_pod(site: &Site, pod: &Value, n: u32) {
+    let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
+    let address = pod["status"]["podIP"].as_str().map_or(ip(n).to_string(), String::from);
+    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+    let containers = Vec::from_iter(containers.map(|it| running_container(it["name"].as_str().unwrap(), true, 0)));
+    let status = json!({"status": {"phase": "Running", "podIP": address, "containerStatuses": containers}});
+    // Its user may have deleted it meanwhile, so a refusal is no fault.
+    site.request(reqwest::Method::PATCH, &(pod_path(&format!("{namespace}/{name}")) + "/status"), Some(&status));
 }
 
-/// Gives each new pod an address, and prints each change to the rules.
+/// Starts each new pod, and prints each change to the rules.
 fn play_kubelet(stages: &[Stage]) {
     let (mut shown, mut next) =
         (stages.iter().map(|stage| stage.cnf.router().kernel.history.len()).collect::<Vec<_>>(), 10);
@@ -161,17 +165,9 @@ fn play_kubelet(stages: &[Stage]) {
     while block_on(async { tokio::time::timeout(Duration::from_millis(200), interrupt.recv()).await }).is_err() {
         for ((stage, shown), site) in stages.iter().zip(&mut shown).zip(1..) {
             let pods = stage.site.get("/api/v1/pods").unwrap_or_default();
-            for pod in pods["items"].as_array().into_iter().flatten().filter(|pod| pod["status"]["podIP"].is_null()) {
-                let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
-                let containers = pod["spec"]["containers"].as_array().into_iter().flatten().map(running);
-                let status = json!({"status": {
-                    "phase": "Running", "podIP": ip(next), "containerStatuses": Vec::from_iter(containers),
-                }});
-                stage.site.request(
-                    reqwest::Method::PATCH,
-                    &(pod_path(&format!("{namespace}/{name}")) + "/status"),
-                    Some(&status),
-                );
+            let is_new = |pod: &&Value| pod["status"]["containerStatuses"].is_null();
+            for pod in pods["items"].as_array().into_iter().flatten().filter(is_new) {
+                start_pod(&stage.site, pod, next);
                 next += 1;
             }
             let history = &stage.cnf.router().kernel.history;

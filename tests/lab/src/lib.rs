@@ -22,7 +22,7 @@ use std::{
 pub use cluster::Cluster;
 pub use controller::{Controller, Program, Ran};
 pub use process::Process;
-pub use site::{Replica, Site, app_path, manifest_of_app, manifest_of_pod, pod_path};
+pub use site::{Replica, Site, app_path, manifest_of_app, manifest_of_pod, pod_path, running_container};
 
 /// Far beyond what anything takes, so that a loaded machine fails no test.
 const PATIENCE: Duration = Duration::from_secs(60);

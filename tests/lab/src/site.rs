@@ -94,6 +94,10 @@ pub fn manifest_of_app(name: &str, changes: &Value) -> Value {
     merged(application, changes)
 }
 
+pub fn running_container(name: &str, ready: bool, restarts: u32) -> Value {
+    json!({"name": name, "image": name, "imageID": "", "ready": ready, "restartCount": restarts, "state": {"running": {}}})
+}
+
 impl Site {
     pub fn new(cluster: Cluster, binary: impl Into<PathBuf>) -> Self {
         Self { cluster, binary: binary.into(), namespaces: Mutex::default() }
@@ -259,8 +263,7 @@ impl Site {
     }
 
     pub fn set_ready(&self, replica: &Replica, ready: bool) {
-        let restarts = replica.restarts.load(Relaxed);
-        let container = json!({"name": "cnf", "image": "cnf", "imageID": "", "ready": ready, "restartCount": restarts});
+        let container = running_container("cnf", ready, replica.restarts.load(Relaxed));
         let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
         self.pod_status(&replica.pod, json!({"conditions": [condition], "containerStatuses": [container]}));
     }
