@@ -9,6 +9,7 @@ use lab::{
     manifest_of_app, manifest_of_pod,
 };
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{
     Results,
@@ -16,6 +17,7 @@ use super::{
     in_parallel,
 };
 
+const KUBECONFIG: &str = "kubeconfig";
 const NAMESPACES: u32 = 100;
 /// Keeps each CNF at a size that the real one can serve.
 const APPLICATIONS_PER_CNF: u32 = 100;
@@ -62,21 +64,16 @@ pub fn memory_and_rest(binary: &Path, results: &mut Results) {
     results.add("CNF reads at rest", reads.len() as f64 / f64::from(CHECKS), "a check", Some(4.0), String::new());
 }
 
-struct Cost {
-    micros_per_event: f64,
-    peak_memory: f64,
-    peak_memory_after_restart: f64,
-}
-
 pub fn synthetic(binary: &Path, results: &mut Results) {
-    let (small, large) = (on_feed(binary, 1000, 10), on_feed(binary, 150_000, 5000));
+    let (small, _) = FedCluster::start(binary, 1000, 10).fill_and_churn();
+    let cluster = FedCluster::start(binary, 150_000, 5000);
+    let (large, memory) = cluster.fill_and_churn();
     let detail = "synthetic feed; all of them members, of 5,000 applications on 50 CNFs";
-    results.add("Peak RSS, 150,000 pods, filling the CNFs", large.peak_memory, "MiB", Some(100.0), detail.into());
-    let (memory, detail) = (large.peak_memory_after_restart, "the same; every CNF is read at once, and at two checks");
+    results.add("Peak RSS, 150,000 pods, filling the CNFs", memory, "MiB", Some(100.0), detail.into());
+    let (memory, detail) = (cluster.memory_after_restart(), "the same; every CNF is read at once, and at two checks");
     results.add("Peak RSS, 150,000 pods, after a restart", memory, "MiB", Some(100.0), detail.into());
-    let detail = format!("synthetic feed; {:.0} us, then {:.0} us", small.micros_per_event, large.micros_per_event);
-    let growth = large.micros_per_event / small.micros_per_event;
-    results.add("CPU for a pod event, from 1,000 pods to 150,000", growth, "x", Some(2.0), detail);
+    let detail = format!("synthetic feed; {small:.0} us, then {large:.0} us");
+    results.add("CPU for a pod event, from 1,000 pods to 150,000", large / small, "x", Some(2.0), detail);
 }
 
 fn member(n: u32, applications: u32) -> Value {
@@ -121,54 +118,79 @@ fn kinds(pods: u32, applications: u32, cnfs: Arc<Vec<Cnf>>) -> [(&'static str, K
     ]
 }
 
-/// The CNFs cost nothing here. Periodic checks are left out of the time: their cost does not depend on events.
-fn on_feed(binary: &Path, pods: u32, applications: u32) -> Cost {
-    const REPLACED: u32 = 100;
-    let folder = tempfile::tempdir().unwrap();
-    let start = |_| Cnf::start(Options { floor: 220, ..Options::default() });
-    let cnfs: Arc<Vec<_>> = Arc::new((0..applications.div_ceil(APPLICATIONS_PER_CNF)).map(start).collect());
-    let kubeconfig = folder.path().join("kubeconfig");
-    let feed = Feed::serve(kinds(pods, applications, cnfs.clone()), &kubeconfig);
-    let run = |check_interval| {
-        let program = Program::new(binary).env("KUBECONFIG", &kubeconfig);
-        Controller::start(program, &["run", "--check-interval", check_interval], folder.path())
-    };
-    let controller = run("1h");
-    let steered = || cnfs.iter().map(|cnf| cnf.steered().len()).sum::<usize>();
-    let rest = |controller: &Controller| loop {
-        let before = (steered(), feed.events("sdewanapplications"));
-        sleep(Duration::from_secs(3));
-        assert!(controller.process.peak_memory().is_some(), "the controller exited");
-        if before == (pods as usize, feed.events("sdewanapplications")) {
-            return;
-        }
-        eprintln!("  {} of {pods} steered", steered());
-    };
-    rest(&controller);
+/// The synthetic feed, and CNFs that cost nothing.
+struct FedCluster<'a> {
+    binary: &'a Path,
+    pods: u32,
+    applications: u32,
+    feed: Arc<Feed>,
+    cnfs: Arc<Vec<Cnf>>,
+    folder: TempDir,
+}
 
-    // Far enough apart that each event pays for its own CNF write and its own status write.
-    let (before, stride) = (controller.process.cpu_time(), pods / REPLACED + 101);
-    for step in 0..REPLACED {
-        let old = (step * stride) % pods;
-        for (change, n) in [("ADDED", pods + old), ("DELETED", old)] {
-            feed.publish("pods", change, member(n, applications));
-            sleep(Duration::from_millis(if change == "ADDED" { 550 } else { 150 }));
+impl<'a> FedCluster<'a> {
+    fn start(binary: &'a Path, pods: u32, applications: u32) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let start = |_| Cnf::start(Options { floor: 220, ..Options::default() });
+        let cnfs: Arc<Vec<_>> = Arc::new((0..applications.div_ceil(APPLICATIONS_PER_CNF)).map(start).collect());
+        let feed = Feed::serve(kinds(pods, applications, cnfs.clone()), &folder.path().join(KUBECONFIG));
+        Self { binary, pods, applications, feed, cnfs, folder }
+    }
+
+    fn controller(&self, check_interval: &str) -> Controller {
+        let program = Program::new(self.binary).env("KUBECONFIG", self.folder.path().join(KUBECONFIG));
+        Controller::start(program, &["run", "--check-interval", check_interval], self.folder.path())
+    }
+
+    fn rest(&self, controller: &Controller) {
+        let steered = || self.cnfs.iter().map(|cnf| cnf.steered().len()).sum::<usize>();
+        loop {
+            let before = (steered(), self.feed.events("sdewanapplications"));
+            let_it_work(controller);
+            if before == (self.pods as usize, self.feed.events("sdewanapplications")) {
+                return;
+            }
+            eprintln!("  {} of {} steered", steered(), self.pods);
         }
     }
-    let micros_per_event = (controller.process.cpu_time() - before) * 1e6 / f64::from(2 * REPLACED);
-    rest(&controller);
-    let peak_memory = controller.process.peak_memory().unwrap();
-    drop(controller);
 
-    cnfs.iter().for_each(|cnf| _ = cnf.take_requests());
-    let restarted = run("30s");
-    let mut readings = 0;
-    while readings < 3 * cnfs.len() {
-        sleep(Duration::from_secs(3));
-        assert!(restarted.process.peak_memory().is_some(), "the controller exited");
-        let requests = cnfs.iter().flat_map(Cnf::take_requests);
-        readings += requests.filter(|request| request.path.ends_with(KERNEL)).count();
+    /// Returns the microseconds of CPU for a pod event, and the peak memory. Periodic checks are left out: their cost
+    /// does not depend on events.
+    fn fill_and_churn(&self) -> (f64, f64) {
+        const REPLACED: u32 = 100;
+        let controller = self.controller("1h");
+        self.rest(&controller);
+
+        // Far enough apart that each event pays for its own CNF write and its own status write.
+        let (before, stride) = (controller.process.cpu_time(), self.pods / REPLACED + 101);
+        for step in 0..REPLACED {
+            let old = (step * stride) % self.pods;
+            for (change, n) in [("ADDED", self.pods + old), ("DELETED", old)] {
+                self.feed.publish("pods", change, member(n, self.applications));
+                sleep(Duration::from_millis(if change == "ADDED" { 550 } else { 150 }));
+            }
+        }
+        let micros_per_event = (controller.process.cpu_time() - before) * 1e6 / f64::from(2 * REPLACED);
+        self.rest(&controller);
+        (micros_per_event, controller.process.peak_memory().unwrap())
     }
-    rest(&restarted);
-    Cost { micros_per_event, peak_memory, peak_memory_after_restart: restarted.process.peak_memory().unwrap() }
+
+    /// Call once the CNFs are full.
+    fn memory_after_restart(&self) -> f64 {
+        self.cnfs.iter().for_each(|cnf| _ = cnf.take_requests());
+        let controller = self.controller("30s");
+        let mut readings = 0;
+        while readings < 3 * self.cnfs.len() {
+            let_it_work(&controller);
+            let requests = self.cnfs.iter().flat_map(Cnf::take_requests);
+            readings += requests.filter(|request| request.path.ends_with(KERNEL)).count();
+        }
+        self.rest(&controller);
+        controller.process.peak_memory().unwrap()
+    }
+}
+
+fn let_it_work(controller: &Controller) {
+    sleep(Duration::from_secs(3));
+    assert!(controller.process.peak_memory().is_some(), "the controller exited");
 }
