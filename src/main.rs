@@ -11,6 +11,8 @@ mod controller;
 mod explain;
 mod fleet;
 mod index;
+mod inject;
+mod model;
 mod observe;
 mod plan;
 mod sync;

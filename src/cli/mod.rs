@@ -111,7 +111,8 @@ mod tests {
 
     #[test]
     fn every_flag_has_an_environment_variable_and_is_in_the_manual() {
-        let manual = include_str!("../../docs/reference.md");
+        let pages = std::fs::read_dir(lab::project_root().join("docs")).unwrap();
+        let manual: String = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
         command().debug_assert();
         for arg in command().get_subcommands().flat_map(clap::Command::get_arguments) {
             let Some(flag) = arg.get_long() else { continue };

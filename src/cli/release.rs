@@ -14,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::{
     api,
-    cluster::{self, MandateSource, client, lease, slim},
+    cluster::{self, LeadershipSource, client, lease, slim},
     cnf::Dialling,
     controller::finalizer,
     index::{Index, Key, Mode, Policy, Shared},
@@ -88,7 +88,7 @@ impl Args {
     /// Runs the controller's own workers with nothing wanted. Returns what is held up, and by what.
     async fn clear_replicas(self, client: &Client) -> anyhow::Result<BTreeMap<Key, String>> {
         let (index, reports) = (Index::shared(self.policy, Mode::Release), Arc::<Reports>::default());
-        let (source, (listed, has_listed)) = (MandateSource::default(), oneshot::channel());
+        let (source, (listed, has_listed)) = (LeadershipSource::default(), oneshot::channel());
         tokio::spawn(cluster::follow(client.clone(), index.clone(), listed));
         timeout(self.timeout, has_listed).await.map_err(|_| anyhow!("the cluster cannot be listed; see above"))??;
         source.grant(None);
@@ -97,7 +97,7 @@ impl Args {
             index: index.clone(),
             reports: reports.clone(),
             metrics: Arc::default(),
-            mandate: source.subscribe(),
+            leadership: source.subscribe(),
             dialling: self.dialling,
             check_interval: Duration::from_secs(5),
             prune: Vec::new(),

@@ -15,7 +15,7 @@ use tokio::{
 use tracing::{info, level_filters::LevelFilter};
 
 use crate::{
-    cluster::{self, MandateSource, lease::Election},
+    cluster::{self, LeadershipSource, lease::Election},
     cnf::Dialling,
     controller::Controller,
     index::{Index, Mode, Policy},
@@ -71,6 +71,9 @@ pub struct Args {
 
     #[command(flatten)]
     dialling: Dialling,
+
+    #[command(flatten)]
+    webhook: crate::inject::Options,
 }
 
 impl Args {
@@ -78,17 +81,21 @@ impl Args {
         logging::start(self.log_format, self.log_level);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let client = cluster::client::connect().await?;
+        let webhook = self.webhook.start(client.clone()).await?;
         let index = Index::shared(self.policy, if self.dry_run { Mode::DryRun } else { Mode::Run });
-        let (reports, metrics, health) =
-            (Arc::<Reports>::default(), Arc::<Metrics>::default(), Arc::<Health>::default());
-        let source = MandateSource::default();
-        let mandate = source.subscribe();
+        let (reports, metrics, health) = (
+            Arc::<Reports>::default(),
+            Arc::<Metrics>::default(),
+            Arc::new(Health { webhook: webhook.clone(), ..Health::default() }),
+        );
+        let source = LeadershipSource::default();
+        let leadership = source.subscribe();
 
         let mut registry = metrics.registry();
         let state = StateCollector {
             index: index.clone(),
             reports: reports.clone(),
-            mandate: mandate.clone(),
+            leadership: leadership.clone(),
             dry_run: self.dry_run,
         };
         registry.register_collector(Box::new(state));
@@ -100,14 +107,14 @@ impl Args {
         tasks.spawn(scrapes.context("cannot serve the metrics; choose another --metrics-bind-address")?);
         tasks.spawn(cluster::follow(client.clone(), index.clone(), listed));
         if !self.dry_run {
-            tasks.spawn(Controller::new(client.clone(), index.clone(), reports.clone(), mandate.clone()).run());
+            tasks.spawn(Controller::new(client.clone(), index.clone(), reports.clone(), leadership.clone()).run());
         }
         let workers = tokio::spawn(sync::run(sync::Context {
             client: client.clone(),
             index,
             reports,
             metrics,
-            mandate,
+            leadership,
             dialling: self.dialling,
             check_interval: self.check_interval,
             prune: self.prune_cidrs,
@@ -146,6 +153,9 @@ impl Args {
         };
         if let Some(election) = election {
             election.resign().await;
+        }
+        if let Some(webhook) = webhook {
+            webhook.drain().await;
         }
         match workers {
             Ok(Ok(())) if !health.has_lost_a_task.load(Relaxed) => Ok(()),

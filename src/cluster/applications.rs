@@ -7,16 +7,16 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use kube::{
-    Api, Client, Resource,
-    runtime::watcher::{Config, Event},
-};
+use kube::{Api, Client, Resource, runtime::watcher::Config};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
-use super::{client, slim, watch};
+use super::{
+    client, feeder, slim,
+    watch::{self, Change},
+};
 use crate::{
     api,
     index::{Doubt, Index, Shared},
@@ -52,7 +52,7 @@ pub async fn follow(client: &Client, index: &Shared) {
     let mut crd_events = watch::logged(guard.api.clone(), only_ours).boxed();
     let start = || watch::logged(Api::<slim::Application>::all(client.clone()), Config::default()).boxed();
     let mut events = start();
-    let mut feeder = watch::Feeder::new(
+    let mut feeder = feeder::Feeder::new(
         Doubt::ListingApplications,
         |index: &Index| index.applications().keys().cloned().collect(),
         |index: &mut Index, key, object: Option<slim::Application>| {
@@ -75,11 +75,11 @@ pub async fn follow(client: &Client, index: &Shared) {
     }
 }
 
-fn may_remove_rules(event: &Event<slim::Application>, index: &Index) -> bool {
+fn may_remove_rules(event: &Change<slim::Application>, index: &Index) -> bool {
     match event {
-        Event::Init => false,
-        Event::InitDone | Event::Delete(_) => true,
-        Event::Apply(object) | Event::InitApply(object) => {
+        Change::Listing | Change::Behind | Change::CaughtUp => false,
+        Change::Listed | Change::Deleted(_) => true,
+        Change::Applied(object) => {
             let known = index.applications().get(&slim::key(object));
             object.metadata.deletion_timestamp.is_some() && !known.is_some_and(|known| known.application.deleting)
                 || known.is_some_and(|known| Some(known.application.generation) != object.metadata.generation)

@@ -13,7 +13,7 @@ use kube::{
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::{MandateSource, client};
+use super::{LeadershipSource, client};
 use crate::api::PROGRAM;
 
 /// A standby takes a lease that it has seen unchanged for this long.
@@ -47,8 +47,8 @@ impl Election {
     }
 
     /// Never ends. A leader that loses the lease becomes a standby.
-    pub async fn campaign(&mut self, source: &MandateSource) {
-        let mandate = source.subscribe();
+    pub async fn campaign(&mut self, source: &LeadershipSource) {
+        let leadership = source.subscribe();
         let (mut last_cause, mut start) = (None, Instant::now());
         loop {
             let was_frozen = std::mem::replace(&mut start, Instant::now()).elapsed() > ATTEMPT_TIMEOUT + RENEW_EVERY;
@@ -62,7 +62,7 @@ impl Election {
             if outcome == Ok(true) && source.grant(Some(start + WRITE_WINDOW)) {
                 info!(identity = self.identity, "leading");
             }
-            let lapsed = mandate.term().is_none() && !mandate.is_stopping();
+            let lapsed = leadership.term().is_none() && !leadership.is_stopping();
             if (outcome == Ok(false) || lapsed) && source.revoke() {
                 warn!("lost the lease; writing nothing until it is regained");
             }

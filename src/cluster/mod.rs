@@ -2,14 +2,15 @@
 
 mod applications;
 pub mod client;
+mod feeder;
+pub mod kubeconfig;
 pub mod lease;
-mod mandate;
 pub mod secrets;
 pub mod slim;
 mod watch;
 
+pub use crate::model::{Leadership, LeadershipSource, Term};
 use kube::{Api, Client};
-pub use mandate::{Mandate, MandateSource, Term};
 use tokio::sync::oneshot;
 pub use watch::{client_error, events};
 
@@ -19,14 +20,14 @@ use crate::index::{Doubt, Index, Shared};
 /// index is not an empty cluster, and nothing may be written.
 pub async fn follow(client: Client, index: Shared, listed: oneshot::Sender<()>) {
     let reads_networks = !index.lock().policy().secondary_cidrs.is_empty();
-    let deployments = watch::feed(
+    let deployments = feeder::feed(
         Api::<slim::Deployment>::all(client.clone()),
         &index,
         Doubt::ListingDeployments,
         |index| index.cnfs().keys().cloned().collect(),
         |index, key, object| index.set_deployment(key, object.and_then(slim::Deployment::project)),
     );
-    let namespaces = watch::feed(
+    let namespaces = feeder::feed(
         Api::<slim::Namespace>::all(client.clone()),
         &index,
         Doubt::ListingNamespaces,
@@ -40,7 +41,7 @@ pub async fn follow(client: Client, index: Shared, listed: oneshot::Sender<()>) 
             index.set_pod(key, pod.map(|pod| pod.project(reads_networks)));
         };
         let keys = |index: &Index| index.pods().keys().cloned().collect();
-        watch::feed(Api::all(client.clone()), &index, Doubt::ListingPods, keys, set).await;
+        feeder::feed(Api::all(client.clone()), &index, Doubt::ListingPods, keys, set).await;
     };
     let announce = async {
         until_listed(&index, &Doubt::LISTS).await;

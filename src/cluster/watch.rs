@@ -1,6 +1,6 @@
 //! kube-runtime's watcher, set up to notice an outage in seconds and to come back from one in seconds.
 
-use std::{collections::BTreeSet, fmt::Debug, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube::{
@@ -10,8 +10,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tracing::{info, warn};
 
-use super::{client, slim};
-use crate::index::{Doubt, Index, Key, Shared};
+use super::client;
 
 /// Under the client's read timeout, which then tells a dead connection from a quiet one.
 const WATCH_SECONDS: u32 = 8;
@@ -51,8 +50,21 @@ pub fn client_error(error: watcher::Error) -> Result<kube::Error, String> {
     }
 }
 
+/// What a watch tells its reader.
+pub enum Change<K> {
+    /// Every object follows as `Applied`, and then `Listed`. One that is left out has been deleted.
+    Listing,
+    /// The view is complete and up to date.
+    Listed,
+    Applied(K),
+    Deleted(K),
+    /// The view is known to lag, until `CaughtUp` or `Listed`.
+    Behind,
+    CaughtUp,
+}
+
 /// The events alone. Each distinct error is logged once.
-pub fn logged<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> {
+pub fn logged<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Change<K>> {
     let mut last_error = None;
     events(api, config).filter_map(move |event| {
         let kind = K::plural(&());
@@ -70,62 +82,13 @@ pub fn logged<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<I
                 if !matches!(event, Event::Init) && last_error.take().is_some() {
                     info!("watching {kind} again");
                 }
-                Some(event)
+                Some(match event {
+                    Event::Init => Change::Listing,
+                    Event::InitApply(object) | Event::Apply(object) => Change::Applied(object),
+                    Event::Delete(object) => Change::Deleted(object),
+                    Event::InitDone => Change::Listed,
+                })
             }
         })
     })
-}
-
-/// Applies one kind's events to the index.
-pub struct Feeder<Keys, Set> {
-    list: Doubt,
-    keys: Keys,
-    set: Set,
-    /// An object deleted while we were not watching gives no event: it is one that a new list leaves out.
-    unlisted: BTreeSet<Key>,
-}
-
-impl<Keys: Fn(&Index) -> BTreeSet<Key>, Set> Feeder<Keys, Set> {
-    pub fn new<K>(list: Doubt, keys: Keys, set: Set) -> Self
-    where
-        Set: Fn(&mut Index, Key, Option<K>),
-    {
-        Self { list, keys, set, unlisted: BTreeSet::new() }
-    }
-
-    pub fn apply<K: Resource>(&mut self, index: &mut Index, event: Event<K>)
-    where
-        Set: Fn(&mut Index, Key, Option<K>),
-    {
-        match event {
-            Event::Init => {
-                index.set_doubt(self.list, true);
-                self.unlisted = (self.keys)(index);
-            }
-            Event::Apply(object) | Event::InitApply(object) => {
-                let key = slim::key(&object);
-                self.unlisted.remove(&key);
-                (self.set)(index, key, Some(object));
-            }
-            Event::Delete(object) => (self.set)(index, slim::key(&object), None),
-            Event::InitDone => {
-                std::mem::take(&mut self.unlisted).into_iter().for_each(|key| (self.set)(index, key, None));
-                index.set_doubt(self.list, false);
-            }
-        }
-    }
-}
-
-pub async fn feed<K: Watched>(
-    api: Api<K>,
-    index: &Shared,
-    list: Doubt,
-    keys: impl Fn(&Index) -> BTreeSet<Key>,
-    set: impl Fn(&mut Index, Key, Option<K>),
-) {
-    let mut feeder = Feeder::new(list, keys, set);
-    let mut events = std::pin::pin!(logged(api, watcher::Config::default()));
-    while let Some(event) = events.next().await {
-        feeder.apply(&mut index.lock(), event);
-    }
 }

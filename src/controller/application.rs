@@ -61,7 +61,7 @@ impl Controller {
         });
         set_waiting(&self.waiting_applications, key, false);
         // Under another CRD, any write would erase the fields that it hides.
-        let term = self.mandate.term().filter(|_| !index.doubts(Doubt::CrdReplaced))?;
+        let term = self.leadership.term().filter(|_| !index.doubts(Doubt::CrdReplaced))?;
         let Some(tracked) = index.applications().get(key) else {
             self.events.forget(key);
             return None;

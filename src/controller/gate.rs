@@ -124,7 +124,7 @@ impl Controller {
         if verdict.as_ref().is_none_or(|verdict| verdict.before.condition.as_ref().is_some_and(|it| it.open)) {
             self.unseen_openings.lock().remove(&key);
         }
-        let Some(verdict) = verdict.filter(|verdict| !verdict.is_sent() && self.mandate.term().is_some()) else {
+        let Some(verdict) = verdict.filter(|verdict| !verdict.is_sent() && self.leadership.term().is_some()) else {
             return Outcome::DONE;
         };
         let GateCondition { open, reason, message } = &verdict.condition;

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::{
-    cluster::Mandate,
+    cluster::Leadership,
     index::{Key, Shared},
     sync::{News, Reports},
 };
@@ -37,7 +37,7 @@ pub struct Controller {
     client: Client,
     index: Shared,
     reports: Arc<Reports>,
-    mandate: Mandate,
+    leadership: Leadership,
     events: events::Events,
     /// The applications and the pods that any progress on a CNF may concern.
     waiting_applications: Mutex<BTreeSet<Key>>,
@@ -47,13 +47,13 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(client: Client, index: Shared, reports: Arc<Reports>, mandate: Mandate) -> Self {
+    pub fn new(client: Client, index: Shared, reports: Arc<Reports>, leadership: Leadership) -> Self {
         Self {
             events: events::Events::new(client.clone()),
             client,
             index,
             reports,
-            mandate,
+            leadership,
             waiting_applications: Mutex::default(),
             waiting_pods: Mutex::default(),
             unseen_openings: Mutex::default(),
@@ -65,10 +65,10 @@ impl Controller {
         let (applications, application_queue) = mpsc::unbounded_channel();
         let (pods, pod_queue) = mpsc::unbounded_channel();
         let dispatch = async {
-            let (mut mandate, mut last_term) = (self.mandate.clone(), None);
+            let (mut leadership, mut last_term) = (self.leadership.clone(), None);
             let index_changed = self.index.lock().changed.clone();
             loop {
-                let is_new_term = std::mem::replace(&mut last_term, mandate.term()) != last_term;
+                let is_new_term = std::mem::replace(&mut last_term, leadership.term()) != last_term;
                 let (changed_applications, changed_pods) = self.take_work(is_new_term);
                 if last_term.is_some() {
                     changed_applications.into_iter().for_each(|key| drop(applications.send(key)));
@@ -77,7 +77,7 @@ impl Controller {
                 tokio::select! {
                     () = index_changed.notified() => {}
                     () = self.reports.changed.notified() => {}
-                    () = mandate.changed() => {}
+                    () = leadership.changed() => {}
                 }
                 tokio::time::sleep(DISPATCH_DELAY).await;
             }

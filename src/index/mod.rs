@@ -5,7 +5,6 @@
 
 mod application;
 mod cnf;
-mod key;
 mod labels;
 mod lookup;
 mod network;
@@ -22,9 +21,9 @@ use std::{
     sync::Arc,
 };
 
+pub use crate::model::Key;
 pub use application::{Application, Placement, Policy, Reported, Tracked};
 pub use cnf::{Change, Cnf, Deployment, Goal};
-pub use key::Key;
 pub use labels::Labels;
 pub use network::Attachments;
 pub use pod::{Extras, Gate, GateCondition, Identity, Life, Pod, Replica};

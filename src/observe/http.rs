@@ -51,6 +51,7 @@ impl BindAddress {
 #[derive(Default)]
 pub struct Health {
     pub has_listed: AtomicBool,
+    pub webhook: Option<Arc<crate::inject::Webhook>>,
     pub has_lost_a_task: AtomicBool,
 }
 
@@ -60,8 +61,12 @@ pub fn probes(health: Arc<Health>) -> Router {
     };
     let liveness = health.clone();
     let healthz = move || answer(liveness.has_lost_a_task.load(Relaxed).then_some("a core task has died\n"));
-    let readyz =
-        move || answer((!health.has_listed.load(Relaxed)).then_some("the cluster is not listed yet; see the log\n"));
+    let readyz = move || {
+        answer(
+            (!health.has_listed.load(Relaxed) || health.webhook.as_ref().is_some_and(|it| !it.is_ready()))
+                .then_some("the cluster is not listed yet; see the log\n"),
+        )
+    };
     Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz))
 }
 

@@ -11,7 +11,7 @@ use strum::IntoEnumIterator;
 
 use crate::{
     api::Reason,
-    cluster::Mandate,
+    cluster::Leadership,
     index::{Doubt, Shared},
     sync::Reports,
 };
@@ -19,7 +19,7 @@ use crate::{
 pub struct StateCollector {
     pub index: Shared,
     pub reports: Arc<Reports>,
-    pub mandate: Mandate,
+    pub leadership: Leadership,
     pub dry_run: bool,
 }
 
@@ -45,7 +45,7 @@ fn gauge(
 impl Collector for StateCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let (index, board) = (self.index.lock(), self.reports.board());
-        let is_leading = self.mandate.term().is_some();
+        let is_leading = self.leadership.term().is_some();
         let leader =
             encoder.encode_descriptor("sdewan_leader", "Whether this process may write.", None, MetricType::Gauge)?;
         ConstGauge::new(i64::from(is_leading && !self.dry_run)).encode(leader)?;

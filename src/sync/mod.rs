@@ -15,7 +15,7 @@ use kube::Client;
 pub use report::{Board, News, ReplicaView, Report, Reports};
 use tokio::task::{JoinError, JoinSet};
 
-use crate::{cluster::Mandate, cnf::Dialling, index::Shared, observe::Metrics};
+use crate::{cluster::Leadership, cnf::Dialling, index::Shared, observe::Metrics};
 
 /// What every worker shares.
 pub struct Context {
@@ -23,7 +23,7 @@ pub struct Context {
     pub index: Shared,
     pub reports: Arc<Reports>,
     pub metrics: Arc<Metrics>,
-    pub mandate: Mandate,
+    pub leadership: Leadership,
     pub dialling: Dialling,
     pub check_interval: Duration,
     pub prune: Vec<Ipv4Net>,
@@ -37,7 +37,7 @@ pub async fn run(context: Context) -> Result<(), JoinError> {
     let mut workers = JoinSet::new();
     // By address, so that a pod that inherits one waits for the last write to it.
     let mut attended = HashSet::new();
-    while !context.mandate.is_stopping() {
+    while !context.leadership.is_stopping() {
         for cnf in context.index.lock().cnfs().values() {
             let mut replicas = cnf.goal.borrow().replicas.clone();
             replicas.sort_by_key(|replica| !replica.life.ready);
@@ -52,7 +52,7 @@ pub async fn run(context: Context) -> Result<(), JoinError> {
         }
         tokio::select! {
             () = replicas_changed.notified() => {}
-            () = context.mandate.clone().stopping() => {}
+            () = context.leadership.clone().stopping() => {}
             Some(ended) = workers.join_next() => drop(attended.remove(&ended?)),
         }
     }

@@ -83,7 +83,7 @@ impl Reporter {
     pub async fn reading<T>(&self, request: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
         tokio::select! {
             outcome = self.patiently(request, 0) => outcome,
-            () = self.context.mandate.clone().stopping() => Err(Problem::new(Reason::Unreachable, "stopping")),
+            () = self.context.leadership.clone().stopping() => Err(Problem::new(Reason::Unreachable, "stopping")),
         }
     }
 }

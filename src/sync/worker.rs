@@ -77,9 +77,9 @@ struct Worker {
 
 impl Worker {
     async fn run(&mut self) {
-        let mut mandate = self.context.mandate.clone();
-        while let Some(life) = self.present_life().filter(|_| !mandate.is_stopping()) {
-            self.notice(life, mandate.term());
+        let mut leadership = self.context.leadership.clone();
+        while let Some(life) = self.present_life().filter(|_| !leadership.is_stopping()) {
+            self.notice(life, leadership.term());
             let pause = match self.term {
                 None => Some(Instant::now() + self.context.check_interval),
                 Some(_) => self.step().await.unwrap_or_else(|fault| self.fail(fault)),
@@ -96,7 +96,7 @@ impl Worker {
             tokio::select! {
                 () = news => {}
                 () = sleep_until(until) => {}
-                () = mandate.changed() => {}
+                () = leadership.changed() => {}
                 () = self.keyring.changed() => {}
             }
             self.planner.age();
@@ -165,12 +165,12 @@ impl Worker {
         if self.context.dry_run {
             self.planner.assume(&write);
         } else {
-            if self.context.mandate.term() != self.term {
+            if self.context.leadership.term() != self.term {
                 return Ok(());
             }
             self.planner.begin(&write);
             let request = self.replica.patiently(session.write(&write), write.addresses().len());
-            let Some(outcome) = self.context.mandate.unless_ousted(request).await else {
+            let Some(outcome) = self.context.leadership.while_sole_writer(request).await else {
                 self.read_at_epoch = None;
                 return Ok(());
             };
@@ -275,7 +275,7 @@ impl Worker {
     fn fail(&mut self, fault: Problem) -> Option<Instant> {
         (self.session, self.read_at_epoch) = (None, None);
         self.failures += 1;
-        if self.failures == 1 && fault.reason != Reason::WritesHaveNoEffect || self.context.mandate.is_stopping() {
+        if self.failures == 1 && fault.reason != Reason::WritesHaveNoEffect || self.context.leadership.is_stopping() {
             return None;
         }
         self.replica.set_fault(Some(fault));

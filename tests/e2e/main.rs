@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod api_server;
+mod changes;
 mod crashes;
 mod crd;
 mod discovery;
@@ -11,7 +13,9 @@ mod explain;
 mod fleet;
 mod gates;
 mod generations;
+mod injection;
 mod install;
+mod kubeconfig;
 mod membership;
 mod networks;
 mod operating;

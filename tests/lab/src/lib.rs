@@ -5,6 +5,7 @@
 pub mod cluster;
 pub mod cnf;
 mod controller;
+pub mod node;
 pub mod pki;
 mod process;
 mod site;

@@ -6,6 +6,7 @@ mod baseline;
 mod chart;
 mod feed;
 mod fleet;
+mod node;
 mod scale;
 mod steering;
 

@@ -33,11 +33,11 @@ impl State {
 }
 
 #[derive(Clone, Default)]
-pub struct MandateSource(watch::Sender<State>);
+pub struct LeadershipSource(watch::Sender<State>);
 
-impl MandateSource {
-    pub fn subscribe(&self) -> Mandate {
-        Mandate(self.0.subscribe())
+impl LeadershipSource {
+    pub fn subscribe(&self) -> Leadership {
+        Leadership(self.0.subscribe())
     }
 
     /// Extends the term, or begins one. Returns whether it began one.
@@ -61,15 +61,15 @@ impl MandateSource {
 }
 
 #[derive(Clone)]
-pub struct Mandate(watch::Receiver<State>);
+pub struct Leadership(watch::Receiver<State>);
 
-impl Mandate {
+impl Leadership {
     pub fn term(&self) -> Option<Term> {
         self.0.borrow().current()
     }
 
     /// Drops a write once another process may lead. A process that was frozen would otherwise send it on waking.
-    pub async fn unless_ousted<T>(&self, write: impl Future<Output = T>) -> Option<T> {
+    pub async fn while_sole_writer<T>(&self, write: impl Future<Output = T>) -> Option<T> {
         let mut write = pin!(write);
         loop {
             let Some(limit) = self.0.borrow().deadline.map(|deadline| deadline + GRACE) else { break };
@@ -109,24 +109,24 @@ mod tests {
 
     #[tokio::test]
     async fn a_write_is_not_resumed_after_a_freeze() {
-        let (source, freeze) = (MandateSource::default(), Duration::from_millis(200));
+        let (source, freeze) = (LeadershipSource::default(), Duration::from_millis(200));
         source.grant(Some(Instant::now() + freeze / 2 - GRACE));
         let write = async {
             std::thread::sleep(freeze);
             tokio::task::yield_now().await;
         };
-        assert_eq!(source.subscribe().unless_ousted(write).await, None);
+        assert_eq!(source.subscribe().while_sole_writer(write).await, None);
         source.grant(Some(Instant::now() + GRACE));
         source.stop();
-        assert_eq!(source.subscribe().unless_ousted(async {}).await, Some(()), "stopping lets a write finish");
+        assert_eq!(source.subscribe().while_sole_writer(async {}).await, Some(()), "stopping lets a write finish");
     }
 
     #[test]
     fn a_term_ends_at_its_deadline_with_no_one_to_end_it() {
-        let source = MandateSource::default();
-        let mandate = source.subscribe();
+        let source = LeadershipSource::default();
+        let leadership = source.subscribe();
         assert!(source.grant(None) && !source.grant(Some(Instant::now())));
-        assert_eq!(mandate.term(), None);
+        assert_eq!(leadership.term(), None);
         assert!(source.grant(None), "after a lapse comes a new term");
     }
 }

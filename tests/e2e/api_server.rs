@@ -1,0 +1,1 @@
+//! An API server that is slow, busy or restored from a backup.

@@ -1,0 +1,1 @@
+//! Previewing, staging and undoing a change across sites.

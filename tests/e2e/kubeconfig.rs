@@ -1,0 +1,1 @@
+//! Kubeconfigs as people have them.

@@ -1,0 +1,1 @@
+//! The chart and the real image on a real kubelet, with real packets.
