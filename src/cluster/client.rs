@@ -52,7 +52,8 @@ async fn in_cluster() -> anyhow::Result<Config> {
 /// kube's defaults would leave a dead server unnoticed for minutes. Callers do their own retrying.
 pub fn with_timeouts(mut config: Config) -> kube::Result<Client> {
     config.connect_timeout = Some(Duration::from_secs(5));
-    config.read_timeout = Some(Duration::from_secs(12));
+    // Policy webhooks may hold a write for 30 s when it is mutated, and again when it is validated.
+    config.read_timeout = Some(Duration::from_secs(70));
     config.write_timeout = Some(Duration::from_secs(15));
     config.reset_reader_on_write = true;
     config.default_retry = false;
