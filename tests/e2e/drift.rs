@@ -1,7 +1,7 @@
 //! A CNF that changes behind the controller's back.
 
 use lab::{
-    cnf::{LISTS, Options, Routes},
+    cnf::{LISTS, Options, WAN_TABLE},
     ip, until,
 };
 
@@ -81,9 +81,9 @@ fn a_rule_of_no_known_owner_is_reported_and_goes_only_if_it_is_pruned() {
 #[test]
 fn an_empty_wan_table_is_advice_and_an_unreadable_one_is_unknown() {
     let (site, cnf, _controller) = running([1]);
-    cnf.router().routes = Routes::Empty;
+    cnf.router().routes.clear(WAN_TABLE);
     assert_eq!(site.status_says("web", "NoRoute")["state"], "In Sync");
-    cnf.router().routes = Routes::Unreadable;
+    cnf.router().routes.unreadable = true;
     until("the advice is withdrawn", || !site.status("web").to_string().contains("NoRoute"));
     assert_eq!(site.status("web")["state"], "In Sync");
 }

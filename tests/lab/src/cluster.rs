@@ -18,6 +18,8 @@ pub const APPLICATIONS: &str = "/apis/batch.sdewan.akraino.org/v1alpha1/sdewanap
 pub const CRD: &str =
     "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/sdewanapplications.batch.sdewan.akraino.org";
 pub const ADMIN_TOKEN: &str = "lab-admin";
+/// Who the methods here act as, so that a webhook can tell their writes from the product's. It is also the token.
+pub(crate) const LAB_USER: &str = "lab-fixture";
 const API_PORT: u16 = 16443;
 
 pub struct Cluster {
@@ -40,7 +42,7 @@ impl Cluster {
             ("tls.key", &certificate.key),
             ("accounts.key", &accounts.serialize_pem()),
             ("accounts.pub", &accounts.public_key_pem()),
-            ("tokens.csv", &format!("{ADMIN_TOKEN},admin,1,system:masters\n")),
+            ("tokens.csv", &format!("{ADMIN_TOKEN},admin,1,system:masters\n{LAB_USER},{LAB_USER},2,system:masters\n")),
         ] {
             fs::write(folder.path().join(name), content).unwrap();
         }
@@ -153,8 +155,11 @@ impl Cluster {
     /// Status 0 stands for no answer.
     pub fn request(&self, method: Method, path: &str, body: Option<&Value>) -> (u16, Value) {
         let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request =
-            self.client.request(method, self.url() + path).bearer_auth(ADMIN_TOKEN).header("Content-Type", kind);
+        self.send(method, path, kind, body)
+    }
+
+    fn send(&self, method: Method, path: &str, kind: &str, body: Option<&Value>) -> (u16, Value) {
+        let request = self.client.request(method, self.url() + path).bearer_auth(LAB_USER).header("Content-Type", kind);
         let reply = block_on(async {
             let reply = request.body(body.map(Value::to_string).unwrap_or_default()).send().await?;
             reqwest::Result::Ok((reply.status().as_u16(), reply.bytes().await?))
@@ -182,6 +187,13 @@ impl Cluster {
     #[track_caller]
     pub fn patch(&self, path: &str, body: Value) -> Value {
         self.must(Method::PATCH, path, Some(&body))
+    }
+
+    /// Merges lists by their keys, as the kubelet does with a pod's conditions.
+    #[track_caller]
+    pub fn patch_strategically(&self, path: &str, body: Value) {
+        let (status, reply) = self.send(Method::PATCH, path, "application/strategic-merge-patch+json", Some(&body));
+        assert_eq!(status, 200, "PATCH {path}: {}", reply["message"]);
     }
 
     #[track_caller]

@@ -5,12 +5,14 @@
 pub mod cluster;
 pub mod cnf;
 mod controller;
+mod listener;
 pub mod node;
 pub mod pki;
 mod process;
 mod site;
 pub mod soak;
 pub mod tools;
+mod webhook;
 
 use std::{
     fmt::Debug,
@@ -24,6 +26,7 @@ pub use cluster::Cluster;
 pub use controller::{Controller, Program, Ran};
 pub use process::Process;
 pub use site::{Replica, Site, app_path, manifest_of_app, manifest_of_pod, pod_path, running_container};
+pub use webhook::SlowWebhook;
 
 /// Far beyond what anything takes, so that a loaded machine fails no test.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -40,8 +40,24 @@ impl Certificate {
 
     /// Its own CA, as cert-manager's self-signing issuer makes them.
     pub fn self_signed(name: &str) -> Self {
+        Self::signed_by_itself(name, |params| params.is_ca = IsCa::ExplicitNoCa)
+    }
+
+    /// With `CA:TRUE`, as `openssl req -x509` makes them.
+    pub fn self_signed_ca(name: &str) -> Self {
+        Self::signed_by_itself(name, |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained))
+    }
+
+    pub fn expired_self_signed_ca(name: &str) -> Self {
+        Self::signed_by_itself(name, |params| {
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        })
+    }
+
+    fn signed_by_itself(name: &str, adjust: impl FnOnce(&mut CertificateParams)) -> Self {
         let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new([name.to_owned()]).unwrap());
-        params.is_ca = IsCa::ExplicitNoCa;
+        adjust(&mut params);
         let leaf = params.self_signed(&key).unwrap().pem();
         Self { ca: leaf.clone(), leaf, key: key.serialize_pem() }
     }

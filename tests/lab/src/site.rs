@@ -6,7 +6,10 @@ use std::{
     collections::HashSet,
     ops::Deref,
     path::PathBuf,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -36,7 +39,7 @@ impl Deref for Site {
 
 /// A simulated CNF with its pod.
 pub struct Replica {
-    cnf: Cnf,
+    pub cnf: Arc<Cnf>,
     pub pod: String,
     restarts: AtomicU32,
 }
@@ -171,6 +174,28 @@ impl Site {
         self.delete(&format!("{}?gracePeriodSeconds=0", pod_path(name)));
     }
 
+    /// Deletes the pod, which a finalizer then holds in the API until [`Self::stop_lingering`].
+    pub fn linger(&self, name: &str) {
+        self.patch(&pod_path(name), json!({"metadata": {"finalizers": ["lab.invalid/linger"]}}));
+        self.delete(&pod_path(name));
+    }
+
+    pub fn stop_lingering(&self, name: &str) {
+        self.patch(&pod_path(name), json!({"metadata": {"finalizers": null}}));
+        // A pod on a node still waits out its grace period. Any other is gone already.
+        self.request(Method::DELETE, &format!("{}?gracePeriodSeconds=0", pod_path(name)), None);
+    }
+
+    /// Makes the node, or merges these labels into those that it has.
+    pub fn node(&self, name: &str, labels: Value) {
+        let (path, node) = (format!("/api/v1/nodes/{name}"), json!({"metadata": {"name": name, "labels": labels}}));
+        if self.get(&path).is_some() {
+            self.patch(&path, node)
+        } else {
+            self.post("/api/v1/nodes", node)
+        };
+    }
+
     pub fn app(&self, name: &str) {
         self.app_with(name, json!({}));
     }
@@ -249,23 +274,35 @@ impl Site {
 
     /// Each is of a ReplicaSet of its own, as in a rollout.
     pub fn replica(&self, deployment: &str, options: Options) -> Replica {
+        self.replica_with(deployment, Cnf::start(options), json!({}))
+    }
+
+    /// A pod at the address of `cnf`, which may be another replica's. With readiness gates, only its containers are ready.
+    pub fn replica_with(&self, deployment: &str, cnf: impl Into<Arc<Cnf>>, changes: Value) -> Replica {
         let template = self.get(&path("/apis/apps/v1", "deployments", deployment)).unwrap()["spec"]["template"].take();
-        let (revision, cnf) = (format!("{:05x}", fastrand::u32(..1 << 20)), Cnf::start(options));
+        let (revision, cnf) = (format!("{:05x}", fastrand::u32(..1 << 20)), cnf.into());
         let replica_set = format!("{}-{revision}", split(deployment).1);
         let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": replica_set, "uid": revision, "controller": true});
-        let mut changes =
+        let mut pod =
             merged(template, &json!({"metadata": {"ownerReferences": [owner]}, "status": {"podIP": cnf.address()}}));
-        changes["metadata"]["labels"]["app"] = Value::Null;
+        pod["metadata"]["labels"]["app"] = Value::Null;
         let replica = Replica { cnf, pod: format!("{deployment}-{revision}-0"), restarts: AtomicU32::new(0) };
-        self.pod_with(&replica.pod, 0, changes);
-        self.set_ready(&replica, true);
+        self.pod_with(&replica.pod, 0, merged(pod, &changes));
+        self.set_readiness(&replica, true, changes["spec"]["readinessGates"].is_null());
         replica
     }
 
     pub fn set_ready(&self, replica: &Replica, ready: bool) {
-        let container = running_container("cnf", ready, replica.restarts.load(Relaxed));
-        let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
-        self.pod_status(&replica.pod, json!({"conditions": [condition], "containerStatuses": [container]}));
+        self.set_readiness(replica, ready, ready);
+    }
+
+    /// Writes `ContainersReady` and `Ready`, and leaves the pod's other conditions as they are.
+    pub fn set_readiness(&self, replica: &Replica, containers_ready: bool, ready: bool) {
+        let container = running_container("cnf", containers_ready, replica.restarts.load(Relaxed));
+        let conditions = [("Ready", ready), ("ContainersReady", containers_ready)]
+            .map(|(kind, holds)| json!({"type": kind, "status": if holds { "True" } else { "False" }}));
+        let status = json!({"status": {"conditions": conditions, "containerStatuses": [container]}});
+        self.patch_strategically(&format!("{}/status", pod_path(&replica.pod)), status);
     }
 
     /// The API opens before start-up ends, so what is written during `start_up` is flushed as well.

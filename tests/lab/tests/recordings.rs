@@ -2,7 +2,7 @@
 
 use lab::{
     block_on,
-    cnf::{Cnf, Generation, Options, Router},
+    cnf::{Cnf, Generation, Options, Router, WAN_TABLE},
 };
 use serde_json::{Value, json};
 
@@ -10,12 +10,25 @@ fn as_json(text: &str) -> Value {
     serde_json::from_str(text).unwrap_or_else(|_| text.into())
 }
 
-fn replay(generation: Generation, recording: &str) {
+/// Each recording notes one or two of these views of the kernel.
+fn assert_kernel(router: &Router, line: &Value) {
+    let views = [
+        ("kernel", json!(router.kernel.rules().collect::<Vec<_>>())),
+        ("rules", router.kernel.all().iter().map(ToString::to_string).collect()),
+        ("table_40", router.routes.of(WAN_TABLE).iter().map(ToString::to_string).collect()),
+    ];
+    let noted: Vec<_> = views.iter().filter_map(|(name, view)| Some((view, line.get(name)?))).collect();
+    assert!(!noted.is_empty() && noted.iter().all(|(view, recorded)| view == recorded), "{views:?}\n{line}");
+}
+
+/// Returns the number of exchanges.
+fn replay(generation: Generation, recording: &str) -> usize {
     let cnf = Cnf::start(Options::of(generation));
     let ((client, base), mut case, mut exchanges) = (cnf.client(), Value::Null, 0);
     for line in recording.lines().map(as_json) {
         if std::mem::replace(&mut case, line["case"].clone()) != case {
             *cnf.router() = Router::new(generation, 1001);
+            cnf.router().routes.clear(WAN_TABLE);
         }
         let text = |field: &str| line[field].as_str().unwrap_or("");
         match text("action") {
@@ -36,20 +49,30 @@ fn replay(generation: Generation, recording: &str) {
                 if line["status"] != 500 {
                     assert_eq!(as_json(&block_on(reply.text()).unwrap()), as_json(text("reply")), "{line}");
                 }
-                assert_eq!(json!(cnf.router().kernel.rules().collect::<Vec<_>>()), line["kernel"], "{line}");
+                assert_kernel(&cnf.router(), &line);
                 exchanges += 1;
             }
         }
     }
-    assert!(exchanges > 90);
+    exchanges
 }
 
 #[test]
 fn the_uci_generation_answers_as_recorded() {
-    replay(Generation::Uci, include_str!("../recordings/uci.jsonl"));
+    assert!(replay(Generation::Uci, include_str!("../recordings/uci.jsonl")) > 90);
 }
 
 #[test]
 fn the_file_generation_answers_as_recorded() {
-    replay(Generation::File, include_str!("../recordings/file.jsonl"));
+    assert!(replay(Generation::File, include_str!("../recordings/file.jsonl")) > 90);
+}
+
+#[test]
+fn destinations_and_tables_behave_as_recorded() {
+    assert_eq!(replay(Generation::Uci, include_str!("../recordings/destinations.jsonl")), 157);
+}
+
+#[test]
+fn routes_are_lost_and_put_back_as_recorded() {
+    assert_eq!(replay(Generation::Uci, include_str!("../recordings/routes.jsonl")), 12);
 }

@@ -22,7 +22,7 @@ impl Router {
         let (found, iplist) =
             (self.file_lines().find(|(known, _)| known == name && !name.is_empty()), field(body, "iplist"));
         let line = format!("{name} {}", words(iplist).collect::<Vec<_>>().join(",")).trim_end().to_owned() + "\n";
-        let additions = || addresses(iplist).map(|address| Step::AddRule(address, None));
+        let additions = || addresses(iplist).map(Step::add);
         let reply = match (method, found) {
             ("GET", _) if name.is_empty() => {
                 Reply::json(200, json!({"applications": Value::from_iter(self.file_lines().map(view))}))
@@ -42,7 +42,7 @@ impl Router {
             ("PUT", _) if body["iplist"].is_null() => Reply::text(500, CRASH),
             (_, found) => {
                 let old = found.iter().flat_map(|(_, iplist)| addresses(iplist));
-                let mut steps: Vec<_> = old.map(|address| Step::RemoveRule(address, None)).collect();
+                let mut steps: Vec<_> = old.map(Step::remove).collect();
                 steps.extend(additions().filter(|_| found.is_some()));
                 // The other lines are written back without their ends.
                 let replacement = if method == "PUT" { line.as_str() } else { "" };

@@ -3,23 +3,27 @@
 mod file;
 mod kernel;
 mod router;
+mod routes;
 mod server;
+mod status;
 mod uci;
 
 use std::{
     collections::BTreeSet,
     net::{Ipv4Addr, SocketAddr},
+    ops::{Deref, DerefMut},
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-pub use kernel::{Change, Kernel, Transition};
+pub use kernel::{ALL, Change, Edit, Kernel, LOOKALIKE_TABLE, MAIN_TABLE, Pattern, Rule, Transition, WAN_TABLE};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-pub use router::{Generation, KERNEL, LISTS, ROUTES, Reply, Router, Routes, SINGLE_RULES, Step};
+pub use router::{Generation, Hook, KERNEL, LISTS, ROUTE_RECORDS, ROUTES, Reply, Router, SINGLE_RULES, Step};
+pub use routes::{Route, Routes};
+use server::State;
 pub use server::{Nonsense, Request};
-use server::{Server, State};
 
-use crate::{Program, ip, pki::Certificate, until, until_it};
+use crate::{Program, ip, listener::Listener, pki::Certificate, until, until_it};
 
 /// Unprivileged, unlike the real ones.
 const HTTPS_PORT: u16 = 18443;
@@ -45,6 +49,8 @@ impl Costs {
     /// docs/cnf.md has the measurements.
     pub const MEASURED: Self =
         Self { request: Duration::from_millis(20), rule: Duration::from_micros(2900), as_measured: true };
+    /// What a CNF with 3,000 records costs, with no need to give it those records.
+    pub const FULL: Self = Self { request: Duration::from_millis(165), ..Self::MEASURED };
 
     /// 30 ms at 1,000 records, and 145 ms at 3,000.
     fn of_request(self, records: usize) -> Duration {
@@ -62,6 +68,10 @@ pub struct Options {
     pub certificate: Option<Certificate>,
     pub password: String,
     pub costs: Costs,
+    /// What a GET takes on top of the costs.
+    pub read_delay: Duration,
+    /// Every request gets uhttpd's 403 for a private address that calls a public one.
+    pub refuses_private_callers: bool,
 }
 
 impl Default for Options {
@@ -74,6 +84,8 @@ impl Default for Options {
             certificate,
             password: "root1".into(),
             costs: Costs::default(),
+            read_delay: Duration::ZERO,
+            refuses_private_callers: false,
         }
     }
 }
@@ -87,16 +99,48 @@ impl Options {
     }
 }
 
+/// The router, locked. If it was changed, its hook is called as the lock is released.
+pub struct RouterGuard<'a> {
+    state: MutexGuard<'a, State>,
+    is_changed: bool,
+}
+
+impl Deref for RouterGuard<'_> {
+    type Target = Router;
+
+    fn deref(&self) -> &Router {
+        &self.state.router
+    }
+}
+
+impl DerefMut for RouterGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Router {
+        self.is_changed = true;
+        &mut self.state.router
+    }
+}
+
+impl Drop for RouterGuard<'_> {
+    fn drop(&mut self) {
+        if self.is_changed {
+            self.state.router.changed();
+        }
+    }
+}
+
 pub struct Cnf {
     address: SocketAddr,
     state: Arc<Mutex<State>>,
-    server: Mutex<Option<Server>>,
+    server: Mutex<Option<Listener>>,
 }
 
 impl Cnf {
     pub fn start(options: Options) -> Self {
         let port = if options.certificate.is_some() { HTTPS_PORT } else { HTTP_PORT };
-        let address = (crate::own_address(port), port).into();
+        Self::listen((crate::own_address(port), port).into(), options)
+    }
+
+    pub fn listen(address: SocketAddr, options: Options) -> Self {
         let cnf = Self { address, state: Arc::new(Mutex::new(State::new(options))), server: Mutex::new(None) };
         cnf.resume();
         cnf
@@ -104,6 +148,10 @@ impl Cnf {
 
     pub fn address(&self) -> std::net::IpAddr {
         self.address.ip()
+    }
+
+    pub fn socket_address(&self) -> SocketAddr {
+        self.address
     }
 
     /// A client with one connection to it, and the URL that the API's paths go after.
@@ -114,8 +162,8 @@ impl Cnf {
         (client, format!("{scheme}://{SERVER_NAME}:{}/cgi-bin/luci/", self.address.port()))
     }
 
-    pub fn router(&self) -> MappedMutexGuard<'_, Router> {
-        MutexGuard::map(self.state.lock(), |state| &mut state.router)
+    pub fn router(&self) -> RouterGuard<'_> {
+        RouterGuard { state: self.state.lock(), is_changed: false }
     }
 
     /// The password, certificate and costs can be changed while it runs.
@@ -125,11 +173,11 @@ impl Cnf {
 
     pub fn between_writes<T>(&self, change: impl FnOnce(&mut Router) -> T) -> T {
         loop {
-            let mut state = self.state.lock();
-            if state.writing == 0 {
-                return change(&mut state.router);
+            let mut router = self.router();
+            if router.state.writing == 0 {
+                return change(&mut router);
             }
-            drop(state);
+            drop(router);
             std::thread::yield_now();
         }
     }
@@ -140,7 +188,10 @@ impl Cnf {
     }
 
     pub fn resume(&self) {
-        self.server.lock().get_or_insert_with(|| Server::start(self.address, self.state.clone()));
+        let state = self.state.clone();
+        self.server
+            .lock()
+            .get_or_insert_with(|| Listener::start(self.address, move |socket| server::serve(socket, &state)));
     }
 
     /// While hung, it accepts requests and acts on none.

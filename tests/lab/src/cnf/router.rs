@@ -4,12 +4,14 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use serde_json::{Value, json};
 
-use super::Kernel;
+use super::{Kernel, Pattern, Routes};
 
 pub const LISTS: &str = "sdewan/application/v1/applications";
 pub const SINGLE_RULES: &str = "sdewan/rule/v1/rules";
 pub const KERNEL: &str = "sdewan/v1/status/rule";
 pub const ROUTES: &str = "sdewan/v1/status/route";
+pub const ROUTE_RECORDS: &str = "sdewan/route/v1/routes";
+const MWAN3: &str = "sdewan/v1/service/mwan3";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Generation {
@@ -18,14 +20,6 @@ pub enum Generation {
     File,
     /// The file store, with no single rules and no status.
     Oldest,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Routes {
-    #[default]
-    Present,
-    Empty,
-    Unreadable,
 }
 
 #[derive(Clone, Debug)]
@@ -58,15 +52,31 @@ impl Reply {
 }
 
 pub enum Step {
-    AddRule(Ipv4Addr, Option<u32>),
-    RemoveRule(Ipv4Addr, Option<u32>),
+    AddRule(Pattern),
+    RemoveRule(Pattern),
     Store(Box<dyn FnOnce(&mut Router) + Send>),
 }
+
+impl Step {
+    pub(super) fn add(address: Ipv4Addr) -> Self {
+        Self::AddRule(Pattern::plain(address, None))
+    }
+
+    pub(super) fn remove(address: Ipv4Addr) -> Self {
+        Self::RemoveRule(Pattern::plain(address, None))
+    }
+}
+
+pub type Hook = Box<dyn FnMut(&Router) + Send>;
 
 pub(super) type Handled = (Vec<Step>, Reply);
 
 pub(super) fn store(change: impl FnOnce(&mut Router) + Send + 'static) -> Step {
     Step::Store(Box::new(change))
+}
+
+pub(super) fn refuse(field: &str, why: &str) -> Handled {
+    (Vec::new(), Reply::message(400, format!("Field[{field}] checked failed: {why}")))
 }
 
 pub(super) fn words(iplist: &str) -> impl Iterator<Item = &str> {
@@ -94,9 +104,18 @@ pub struct Router {
     pub records_last: bool,
     /// As in a container that may not run `ip rule`.
     pub ignores_rules: bool,
+    /// Whether the kernel's listing shows each rule's table, as it does with busybox and older iproute2.
+    pub lists_tables: bool,
+    /// A write that would add or remove a rule of one of these gets 500, and does nothing.
+    pub refused: BTreeSet<Ipv4Addr>,
+    /// This many of the kernel's next listings stop after five rules.
+    pub short_listings: u32,
+    /// Called after each step of a request, before its reply, and after each change through [`super::Cnf::router`].
+    pub on_change: Option<Hook>,
     pub(super) uci_lists: Vec<(String, String)>,
     pub(super) file: String,
     pub single_rules: Vec<Value>,
+    pub route_records: Vec<Value>,
 }
 
 impl Router {
@@ -126,7 +145,22 @@ impl Router {
     }
 
     pub fn lose_records(&mut self) {
-        (self.uci_lists, self.file, self.single_rules) = Default::default();
+        (self.uci_lists, self.file, self.single_rules, self.route_records) = Default::default();
+        self.changed();
+    }
+
+    /// It takes the rules from 1000 to 3999 and empties tables 1 to 60. The records stay.
+    pub fn restart_mwan3(&mut self) {
+        self.kernel.restart_mwan3();
+        (1..=60).for_each(|table| self.routes.clear(table));
+        self.changed();
+    }
+
+    pub(super) fn changed(&mut self) {
+        if let Some(mut hook) = self.on_change.take() {
+            hook(self);
+            self.on_change = Some(hook);
+        }
     }
 
     /// A whole request, at once.
@@ -145,12 +179,22 @@ impl Router {
         match step {
             Step::Store(change) => change(self),
             _ if self.ignores_rules => {}
-            Step::AddRule(address, priority) => self.kernel.add(address, priority),
-            Step::RemoveRule(address, priority) => self.kernel.remove(address, priority),
+            Step::AddRule(rule) => self.kernel.insert(rule.source, rule.destination, rule.table, rule.priority),
+            Step::RemoveRule(rule) => self.kernel.delete(rule),
         }
+        self.changed();
     }
 
     pub fn handle(&self, method: &str, path: &str, body: &str) -> (Vec<Step>, Reply) {
+        let (steps, reply) = self.dispatch(method, path, body);
+        let is_refused = |step: &Step| match step {
+            Step::AddRule(rule) | Step::RemoveRule(rule) => self.refused.contains(&rule.source.addr()),
+            Step::Store(_) => false,
+        };
+        if steps.iter().any(is_refused) { (Vec::new(), Reply::html(500)) } else { (steps, reply) }
+    }
+
+    fn dispatch(&self, method: &str, path: &str, body: &str) -> Handled {
         let name_under =
             |base| path.strip_prefix(base).and_then(|rest| rest.strip_prefix('/').or(rest.is_empty().then_some("")));
         let is_modern = self.generation != Generation::Oldest;
@@ -160,7 +204,13 @@ impl Router {
                     (Some(name), _) if self.generation == Generation::Uci => return self.uci_list(method, name, &body),
                     (Some(name), _) => return self.file_list(method, name, &body),
                     (_, Some(name)) if is_modern => return self.single_rule(method, name, &body),
-                    _ if path == KERNEL && is_modern => self.list_kernel(),
+                    _ if is_modern && let Some(name) = name_under(ROUTE_RECORDS) => {
+                        return self.route_record(method, name, &body);
+                    }
+                    _ if path == MWAN3 && body["action"] == "restart" => {
+                        return (vec![store(Self::restart_mwan3)], Reply::message(200, "success"));
+                    }
+                    _ if path == KERNEL && is_modern => return self.list_kernel(),
                     _ if path == ROUTES && is_modern => self.list_routes(),
                     _ => Reply::html(404),
                 },
@@ -180,29 +230,5 @@ impl Router {
         let mut steps: Vec<_> = rules.collect();
         steps.insert(if self.records_last { steps.len() } else { 0 }, record);
         steps
-    }
-
-    fn list_kernel(&self) -> Reply {
-        let own = [0, self.kernel.floor, 32766, 32767].map(|priority| (priority, "all".to_owned()));
-        let added = self.kernel.rules().chain(self.kernel.lookalikes.iter().copied());
-        let mut rules: Vec<_> =
-            own.into_iter().chain(added.map(|(priority, address)| (priority, address.to_string()))).collect();
-        rules.sort_by_key(|(priority, _)| *priority);
-        let rules =
-            rules.iter().map(|(priority, source)| format!(r#"{{"src":"{source}","not":"false","prio":"{priority}"}}"#));
-        let body = format!(r#"{{"name":"rule","status":[{}]}}"#, rules.collect::<Vec<_>>().join(","));
-        Reply { body, ..Reply::json(200, Value::Null) }
-    }
-
-    fn list_routes(&self) -> Reply {
-        let mut tables = json!({"main": {"item": []}});
-        if self.kernel.rules().next().is_some() {
-            let route = json!({"destination": "default", "device": "net1"});
-            tables["40"] = json!({"item": Vec::from_iter((self.routes == Routes::Present).then_some(route))});
-        }
-        match self.routes {
-            Routes::Unreadable => Reply::html(500),
-            _ => Reply::json(200, json!({"name": "route", "status": tables})),
-        }
     }
 }

@@ -2,18 +2,19 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    io::{self, BufRead, BufReader, Read, Write},
-    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
-    sync::Arc,
-    thread::{self, JoinHandle},
+    io::{self, BufReader, Read, Write},
+    net::TcpStream,
+    thread,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
 use super::{Options, Reply, Router, Step};
+use crate::listener::{HttpRequest, read_request};
 
 const BASE: &str = "/cgi-bin/luci/";
+const PRIVATE_CALLER: &str = "<h1>Forbidden</h1>Rejected request from RFC1918 IP to public server address";
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,8 @@ pub struct Request {
     /// Below `/cgi-bin/luci/`, so a login's is empty.
     pub path: String,
     pub body: String,
+    /// The port that it came from, which tells connections apart.
+    pub client_port: u16,
     cookie: String,
 }
 
@@ -66,44 +69,8 @@ impl State {
     }
 }
 
-/// The open connections. With none, the server has stopped.
-type Connections = Arc<Mutex<Option<HashMap<usize, TcpStream>>>>;
-
-pub struct Server {
-    address: SocketAddr,
-    connections: Connections,
-    acceptor: Option<JoinHandle<()>>,
-}
-
-impl Server {
-    pub fn start(address: SocketAddr, state: Arc<Mutex<State>>) -> Self {
-        // A process that is being spawned holds a copy of the last listener for a moment.
-        let listener = crate::until_it("the port is free", || TcpListener::bind(address), Result::is_ok).unwrap();
-        let connections: Connections = Arc::new(Mutex::new(Some(HashMap::new())));
-        let open = connections.clone();
-        let accept = move || {
-            for (id, socket) in listener.incoming().flatten().enumerate() {
-                let Some(_) = open.lock().as_mut().map(|open| open.insert(id, socket.try_clone().unwrap())) else {
-                    return;
-                };
-                let (state, open) = (state.clone(), open.clone());
-                thread::spawn(move || {
-                    let _ = Connection { socket: &socket, state: &state }.serve();
-                    open.lock().as_mut().map(|open| open.remove(&id));
-                });
-            }
-        };
-        Self { address, connections, acceptor: Some(thread::spawn(accept)) }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let open = self.connections.lock().take();
-        open.into_iter().flatten().for_each(|(_, socket)| drop(socket.shutdown(Shutdown::Both)));
-        let _wake_the_acceptor = TcpStream::connect(self.address);
-        self.acceptor.take().map(JoinHandle::join);
-    }
+pub fn serve(socket: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
+    Connection { socket, state }.serve()
 }
 
 struct Connection<'a> {
@@ -125,7 +92,9 @@ impl Connection<'_> {
     fn converse(&self, stream: impl Read + Write, cookie_flags: &str) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         loop {
-            let request = read_request(&mut stream)?;
+            let HttpRequest { method, path, cookie, body } = read_request(&mut stream)?;
+            let (path, client_port) = (path.trim_start_matches(BASE).into(), self.socket.peer_addr()?.port());
+            let request = Request { at: Instant::now(), method, path, body, client_port, cookie };
             while self.state.lock().hung {
                 self.spend(Duration::from_millis(5))?;
             }
@@ -133,8 +102,10 @@ impl Connection<'_> {
             state.requests.push(request.clone());
             let has_session = state.sessions.iter().any(|session| request.cookie.contains(session));
             let (nonsense, is_admitted) = (state.nonsense, has_session || !state.requires_login);
+            let refuses_caller = state.options.refuses_private_callers;
             drop(state);
             let (reply, headers) = match nonsense {
+                _ if refuses_caller => (Reply { body: PRIVATE_CALLER.into(), ..Reply::html(403) }, String::new()),
                 _ if request.path.is_empty() => self.log_in(&request, cookie_flags),
                 Some(nonsense) => return talk(stream.get_mut(), nonsense),
                 None if is_admitted => (self.perform(&request)?, String::new()),
@@ -162,8 +133,9 @@ impl Connection<'_> {
         state.overlaps += writes * state.writing;
         state.writing += writes;
         let (costs, records) = (state.options.costs, state.router.record_count());
+        let delay = if request.is_write() { Duration::ZERO } else { state.options.read_delay };
         drop(state);
-        let outcome = self.spend(costs.of_request(records)).and_then(|()| {
+        let outcome = self.spend(costs.of_request(records) + delay).and_then(|()| {
             let (steps, reply) = self.state.lock().router.handle(&request.method, &request.path, &request.body);
             for step in steps {
                 if !matches!(step, Step::Store(_)) {
@@ -190,26 +162,6 @@ impl Connection<'_> {
 
 fn refusal() -> (Reply, String) {
     (Reply::html(403), "X-LuCI-Login-Required: yes\r\n".into())
-}
-
-fn read_request(stream: &mut impl BufRead) -> io::Result<Request> {
-    let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") {
-        if stream.read_until(b'\n', &mut head)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    let mut headers = [httparse::EMPTY_HEADER; 32];
-    let mut parsed = httparse::Request::new(&mut headers);
-    parsed.parse(&head).map_err(io::Error::other)?;
-    let header = |name: &str| {
-        let header = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-        header.map_or(String::new(), |header| String::from_utf8_lossy(header.value).into())
-    };
-    let mut body = String::new();
-    stream.take(header("Content-Length").parse().unwrap_or(0)).read_to_string(&mut body)?;
-    let (method, path) = (parsed.method.unwrap().into(), parsed.path.unwrap().trim_start_matches(BASE).into());
-    Ok(Request { at: Instant::now(), method, path, body, cookie: header("Cookie") })
 }
 
 fn send(stream: &mut impl Write, reply: &Reply, headers: &str) -> io::Result<()> {

@@ -2,10 +2,28 @@
 
 use serde_json::{Value, json};
 
-use super::router::{Handled, Reply, Router, Step, addresses, field, is_valid, store};
+use super::{
+    kernel::{ALL, MAIN_TABLE, Pattern, parse_range},
+    router::{Handled, Reply, Router, Step, addresses, field, is_valid, refuse, store},
+};
 
-fn refuse(field: &str, why: &str) -> Handled {
-    (Vec::new(), Reply::message(400, format!("Field[{field}] checked failed: {why}")))
+/// The `ip rule` command that a single rule's record stands for, or the field at fault and why.
+fn pattern_of(record: &Value) -> Result<Pattern, (&'static str, &'static str)> {
+    let range = |name, fault| match field(record, name) {
+        "" => Ok(None),
+        text => parse_range(text).map(Some).ok_or((name, fault)),
+    };
+    let number = |name, fault| field(record, name).parse().ok().filter(|&number: &u32| number > 0).ok_or((name, fault));
+    Ok(Pattern {
+        source: range("src", "Invalid Source IP Address")?.unwrap_or(ALL),
+        destination: range("dst", "Invalid Destination IP Address")?,
+        priority: record.get("prio").map(|_| number("prio", "Invalid Prioroty")).transpose()?,
+        table: match field(record, "table") {
+            "" | "main" => MAIN_TABLE,
+            "default" => 253,
+            _ => number("table", "Invalid Table")?,
+        },
+    })
 }
 
 fn view((name, iplist): &(String, String)) -> Value {
@@ -17,7 +35,7 @@ impl Router {
         let name = if method == "POST" { field(body, "name") } else { name };
         let (found, iplist) = (self.uci_lists.iter().find(|(known, _)| known == name), field(body, "iplist"));
         let delete = |(name, iplist): &(String, String)| {
-            let (name, rules) = (name.clone(), addresses(iplist).map(|address| Step::RemoveRule(address, None)));
+            let (name, rules) = (name.clone(), addresses(iplist).map(Step::remove));
             rules.chain([store(move |router| router.uci_lists.retain(|(known, _)| *known != name))]).collect::<Vec<_>>()
         };
         let reply = match (method, found) {
@@ -38,7 +56,7 @@ impl Router {
                 let reply =
                     Reply::json(if method == "POST" { 201 } else { 200 }, list.as_ref().map_or(Value::Null, view));
                 let mut steps = found.map(delete).unwrap_or_default();
-                let rules = addresses(iplist).map(|address| Step::AddRule(address, None));
+                let rules = addresses(iplist).map(Step::add);
                 steps.extend(self.create(store(|router| router.uci_lists.extend(list)), rules));
                 return (steps, reply);
             }
@@ -49,11 +67,9 @@ impl Router {
     pub(super) fn single_rule(&self, method: &str, name: &str, body: &Value) -> Handled {
         let name = if method == "POST" { field(body, "name") } else { name };
         let found = self.single_rules.iter().find(|rule| rule["name"] == name);
-        let rule_of = |record: &Value| Some((field(record, "src").parse().ok()?, field(record, "prio").parse().ok()));
         // Every record of the name goes, but only the first one's rule.
         let delete = |record: &Value| {
-            let (name, rule) =
-                (name.to_owned(), rule_of(record).map(|(address, priority)| Step::RemoveRule(address, priority)));
+            let (name, rule) = (name.to_owned(), pattern_of(record).map(Step::RemoveRule));
             rule.into_iter()
                 .chain([store(move |router| router.single_rules.retain(|rule| rule["name"] != name))])
                 .collect::<Vec<_>>()
@@ -64,20 +80,17 @@ impl Router {
             ("GET", None) => Reply::message(404, format!("Cannot find rule[{name}]")),
             ("DELETE", Some(record)) => return (delete(record), Reply::message(200, "success")),
             ("DELETE", None) => Reply::message(404, format!("rule {name} is not defined")),
-            _ if rule_of(body).is_none() => return refuse("src", "Invalid Source IP Address"),
-            _ if !body["prio"].is_null() && !field(body, "prio").parse().is_ok_and(|priority: u32| priority > 0) => {
-                return refuse("prio", "Invalid Prioroty");
-            }
+            _ if let Err((field, why)) = pattern_of(body) => return refuse(field, why),
             _ if name.is_empty() => return refuse("name", "required"),
             _ => {
-                assert_eq!(body["table"], "40", "only rules for table 40 are simulated");
+                assert_ne!(body["flag"], true, "negated rules are not simulated");
                 let mut record = body.clone();
                 (record["name"], record["flag"]) = (name.into(), false.into());
                 let (mut steps, reply) = match method {
                     "POST" => (Vec::new(), Reply::json(201, found.unwrap_or(&record).clone())),
                     _ => (found.map(delete).unwrap_or_default(), Reply::json(200, record.clone())),
                 };
-                let rule = rule_of(body).map(|(address, priority)| Step::AddRule(address, priority));
+                let rule = pattern_of(body).map(Step::AddRule);
                 steps.extend(self.create(store(|router| router.single_rules.push(record)), rule.into_iter()));
                 return (steps, reply);
             }
