@@ -22,17 +22,19 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     choose_cryptography();
-    match run(cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if cli::is_closed_pipe(&error) => ExitCode::FAILURE,
+    let command = cli::parse();
+    let failure = command.failure();
+    match run(command) {
+        Ok(code) => code,
+        Err(error) if cli::is_closed_pipe(&error) => failure,
         Err(error) => {
             eprintln!("error: {}", text::joined(format!("{error:#}").lines().map(text::printable), "\n  "));
-            ExitCode::FAILURE
+            failure
         }
     }
 }
 
-fn run(command: cli::Command) -> anyhow::Result<()> {
+fn run(command: cli::Command) -> anyhow::Result<ExitCode> {
     // One thread is ample, and the index relies on nothing seeing it between two changes of one event.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command.run());

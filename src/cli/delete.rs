@@ -3,7 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::sites::{Sites, group_name};
-use crate::fleet::{self, delete::Delete};
+use crate::fleet::{
+    self, Group, Pace,
+    delete::{Delete, Objects},
+};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
@@ -16,6 +19,14 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = group_name, group = "what")]
     group: Option<String>,
 
+    /// Leave Namespaces, and so whatever else they hold
+    #[arg(long)]
+    keep_namespaces: bool,
+
+    /// Name what would go and count the pods that would lose their steering, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
     /// How long each site is waited for
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = super::duration)]
     timeout: Duration,
@@ -26,14 +37,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let delete = match self.group {
-            Some(name) => Delete::Group { name, namespace: self.sites.namespace.clone() },
-            None => Delete::Manifests(fleet::read_manifests(
+        let objects = match self.group {
+            Some(name) => Objects::Group(Group { name, namespace: self.sites.namespace.clone() }),
+            None => Objects::Manifests(fleet::read_manifests(
                 &self.filename,
                 self.sites.namespace.as_deref(),
                 fleet::Intent::Delete,
             )?),
         };
-        self.sites.visit(self.timeout, async |visit| delete.on(visit).await).await
+        let delete = Delete { objects, keep_namespaces: self.keep_namespaces, dry_run: self.dry_run };
+        self.sites.visit(Pace { timeout: self.timeout, max_parallel: None }, async |visit| delete.on(visit).await).await
     }
 }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod delete;
+mod diff;
 mod explain;
 mod release;
 mod run;
@@ -11,6 +12,7 @@ mod wait;
 
 use std::{
     io::{self, Write},
+    process::ExitCode,
     time::Duration,
 };
 
@@ -26,6 +28,8 @@ pub enum Command {
     Run(run::Args),
     /// Apply manifests to one or many clusters, and wait until the applications are In Sync
     Apply(apply::Args),
+    /// Show what `apply` would change, and which pods' steering; exit 0 for nothing, 1 for a change, 2 for an error
+    Diff(apply::Args),
     /// Show where applications stand on one or many clusters
     Status(status::Args),
     /// Delete manifests or a group from one or many clusters, and wait until the rules are gone
@@ -65,10 +69,16 @@ pub fn parse() -> Command {
 }
 
 impl Command {
-    pub async fn run(self) -> anyhow::Result<()> {
+    /// `diff` keeps 1 for a change, as kubectl's does.
+    pub fn failure(&self) -> ExitCode {
+        ExitCode::from(if matches!(self, Self::Diff(_)) { 2 } else { 1 })
+    }
+
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => args.run().await?,
             Self::Apply(args) => args.run().await?,
+            Self::Diff(args) => return diff::run(args).await,
             Self::Status(args) => args.run().await?,
             Self::Delete(args) => args.run().await?,
             Self::Explain(args) => args.run().await?,
@@ -81,7 +91,7 @@ impl Command {
                 io::stdout().write_all(&script)?;
             }
         }
-        Ok(())
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -1,9 +1,9 @@
-//! What `apply`, `status` and `delete` share: the choice of sites, and how progress and the outcome are shown.
+//! What the commands for many sites share: the choice of sites, and how progress and the outcome are shown.
 
 use std::{
     cell::RefCell,
     collections::BTreeMap,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::PathBuf,
     time::Duration,
 };
@@ -12,14 +12,14 @@ use anyhow::bail;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::{
-    fleet::{self, Fault, Progress, Site, Visit},
+    fleet::{self, Fault, Outcome, Pace, Progress, Site, Spool, Visit},
     text::{counted, excerpt, joined, printable},
 };
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sites")]
 pub struct Sites {
-    /// A kubeconfig context to work on; repeat it for more [default: the current one]
+    /// The kubeconfig contexts to work on: names or globs, between commas or repeated [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Vec<String>,
 
@@ -41,47 +41,77 @@ impl Sites {
         fleet::sites(self.kubeconfig.as_deref(), &self.context, self.all_contexts)
     }
 
-    /// Fails, naming each site that fell short and why, unless all succeed.
-    pub async fn visit(
-        &self,
-        timeout: Duration,
-        work: impl AsyncFn(&Visit) -> Result<String, Fault>,
-    ) -> anyhow::Result<()> {
+    pub async fn visit(&self, pace: Pace, work: impl AsyncFn(&Visit) -> Result<String, Fault>) -> anyhow::Result<()> {
         let sites = self.load()?;
-        let display = Display::new(sites.len())?;
-        let outcomes = fleet::visit_all(&sites, timeout, &display, work).await;
-        display.live.iter().for_each(ProgressBar::finish_and_clear);
-        let fault = |(site, outcome): (&Site, Result<_, String>)| {
-            Some(printable(&format!("{}: {}", site.name, outcome.err()?)))
-        };
-        let faults: Vec<_> = sites.iter().zip(outcomes).filter_map(fault).collect();
-        if !faults.is_empty() {
-            bail!("{} of {} fell short\n{}", faults.len(), counted(sites.len(), "site"), faults.join("\n"));
-        }
+        visit(&sites, pace, &Spool::default(), Stream::Output, work).await?;
         Ok(writeln!(io::stdout(), "Done on {}.", counted(sites.len(), "site"))?)
     }
+}
+
+/// Where progress is shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Output,
+    Error,
+}
+
+/// Fails with a summary, unless all succeed.
+pub async fn visit(
+    sites: &[Site],
+    pace: Pace,
+    spool: &Spool,
+    stream: Stream,
+    work: impl AsyncFn(&Visit) -> Result<String, Fault>,
+) -> anyhow::Result<()> {
+    let display = Display::new(sites.len(), stream)?;
+    let outcomes = fleet::visit_all(sites, pace, spool, &display, work).await;
+    display.live.iter().for_each(ProgressBar::finish_and_clear);
+    let (mut lines, mut done, mut failed, mut left) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (Site { name, .. }, outcome) in sites.iter().zip(outcomes) {
+        match outcome {
+            Outcome::Done => done.push(name),
+            Outcome::Left => left.push(name),
+            Outcome::Failed(why) => {
+                failed.push(name);
+                lines.push(format!("{name}: {why}"));
+            }
+        }
+    }
+    if failed.is_empty() {
+        return Ok(());
+    }
+    if pace.max_parallel.is_some() {
+        for (title, names) in [("Done", &done), ("Failed", &failed), ("Left untouched", &left)] {
+            lines.push(format!("{title}: {}", if names.is_empty() { "none".into() } else { joined(names, ", ") }));
+        }
+    }
+    let lines = joined(lines.iter().map(|line| printable(line)), "\n");
+    bail!("{} of {} fell short\n{lines}", failed.len(), counted(sites.len(), "site"))
 }
 
 /// On a terminal the waiting sites are redrawn in place. Elsewhere each change is a line.
 struct Display {
     sites: usize,
+    stream: Stream,
     live: Option<ProgressBar>,
     waiting: RefCell<BTreeMap<String, String>>,
 }
 
 impl Display {
-    fn new(sites: usize) -> anyhow::Result<Self> {
+    fn new(sites: usize, stream: Stream) -> anyhow::Result<Self> {
         let style = ProgressStyle::with_template("{spinner} {pos}/{len} sites, {elapsed}{msg}")?;
-        let bar = ProgressBar::with_draw_target(Some(sites as u64), ProgressDrawTarget::stdout()).with_style(style);
-        let live = (io::stdout().is_terminal() && !bar.is_hidden()).then_some(bar);
+        let target = if stream == Stream::Output { ProgressDrawTarget::stdout() } else { ProgressDrawTarget::stderr() };
+        let bar = ProgressBar::with_draw_target(Some(sites as u64), target).with_style(style);
+        let live = (!bar.is_hidden()).then_some(bar);
         live.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(120)));
-        Ok(Self { sites, live, waiting: RefCell::default() })
+        Ok(Self { sites, stream, live, waiting: RefCell::default() })
     }
 
     /// A closed pipe must not stop the work half way.
     fn print(&self, line: &str) {
         match &self.live {
             Some(bar) => bar.println(printable(line)),
+            None if self.stream == Stream::Error => drop(writeln!(io::stderr(), "{}", printable(line))),
             None => drop(writeln!(io::stdout(), "{}", printable(line))),
         }
     }
@@ -103,7 +133,7 @@ impl Progress for Display {
 
     fn finished(&self, site: &Site, outcome: &Result<String, String>) {
         match outcome {
-            Ok(done) => self.print(&format!("{}: {done}", site.name)),
+            Ok(done) => done.lines().for_each(|line| self.print(&format!("{}: {line}", site.name))),
             // The summary comes next, and says the same.
             Err(_) if self.sites == 1 => {}
             Err(why) => self.print(&format!("{}: failed: {why}", site.name)),

@@ -1,15 +1,15 @@
 //! `status`: a row for each application and site.
 
 use std::{
-    cell::RefCell,
-    collections::HashMap,
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
     io::{self, Write},
     time::Duration,
 };
 
 use anyhow::ensure;
-use comfy_table::{Table, presets};
-use futures::{StreamExt, future::try_join_all, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use unicode_width::UnicodeWidthStr;
 
 use super::{
     Output,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     fleet::{
-        SITES_AT_ONCE, Site,
+        SITES_AT_ONCE, Site, Spool,
         status::{Query, Row},
     },
     text::{counted, joined, printable, printable_json},
@@ -75,31 +75,59 @@ impl Args {
         if self.watch {
             return watch(&query, &sites, self.output).await;
         }
-        let reads = stream::iter(&sites).map(|site| query.rows(site, self.timeout));
-        let mut rows = reads.buffer_unordered(SITES_AT_ONCE).concat().await;
-        rows.sort_by_cached_key(|row| sites.iter().position(|site| site.name == row.site));
-        match self.output {
-            Output::Json => super::print_json(&serde_json::json!({"items": rows}))?,
-            Output::Text => {
-                let mut table = Table::new();
-                table.load_preset(presets::NOTHING).set_header(HEADER).add_rows(rows.iter().map(cells));
-                table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-                writeln!(io::stdout(), "{}", table.trim_fmt())?;
+        let (spool, unread, widths) = (Spool::default(), Cell::new(0), Cell::new(HEADER.map(str::len)));
+        let keep = |mut rows: Vec<Row>| {
+            for row in &mut rows {
+                unread.set(unread.get() + usize::from(!row.read));
+                if self.output == Output::Text {
+                    let cells = cells(row);
+                    widths.set(std::array::from_fn(|column| widths.get()[column].max(cells[column].width())));
+                    row.members.clear();
+                }
             }
-        }
-        let unread = rows.iter().filter(|row| !row.read).count();
-        ensure!(unread == 0, "{} could not be read", counted(unread, "site"));
+            spool.put(&rows)
+        };
+        let read = async |(position, site)| io::Result::Ok((position, query.rows(site, self.timeout, &keep).await?));
+        let reads = stream::iter(sites.iter().enumerate()).map(read).buffer_unordered(SITES_AT_ONCE);
+        let pages = reads.try_collect::<BTreeMap<_, _>>().await?.into_values().flatten();
+        print(pages.map(|page| spool.get(page)), self.output, widths.get())?;
+        ensure!(unread.get() == 0, "{} could not be read", counted(unread.get(), "site"));
         Ok(())
     }
 }
 
+fn line(cells: &[String], widths: [usize; 8]) -> String {
+    let padded = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width.saturating_sub(cell.width()));
+    joined(cells.iter().zip(widths).map(padded), "  ").trim_end().to_owned()
+}
+
+/// A page at a time, since all the sites' rows need not fit in memory.
+fn print(pages: impl Iterator<Item = io::Result<Vec<Row>>>, output: Output, widths: [usize; 8]) -> anyhow::Result<()> {
+    let (mut out, mut separator) = (io::BufWriter::new(io::stdout()), "");
+    match output {
+        Output::Text => writeln!(out, "{}", line(&HEADER.map(String::from), widths))?,
+        Output::Json => write!(out, "{{\n  \"items\": [")?,
+    }
+    for page in pages {
+        for row in page? {
+            match output {
+                Output::Text => writeln!(out, "{}", line(&cells(&row), widths))?,
+                Output::Json => {
+                    let item = printable_json(&format!("\n{:#}", serde_json::to_value(row)?)).replace('\n', "\n    ");
+                    write!(out, "{}{item}", std::mem::replace(&mut separator, ","))?;
+                }
+            }
+        }
+    }
+    if output == Output::Json {
+        writeln!(out, "\n  ]\n}}")?;
+    }
+    Ok(out.flush()?)
+}
+
 async fn watch(query: &Query, sites: &[Site], output: Output) -> anyhow::Result<()> {
-    let site_width = sites.iter().map(|site| site.name.chars().count()).fold(HEADER[0].len(), usize::max);
-    let line = |cells: &[String]| {
-        let padded =
-            cells.iter().zip([site_width, 12, 20, 15, 10, 7, 8, 0]).map(|(cell, width)| format!("{cell:width$}"));
-        joined(padded, "  ").trim_end().to_owned()
-    };
+    let site_width = sites.iter().map(|site| site.name.width()).fold(HEADER[0].len(), usize::max);
+    let line = |cells: &[String]| line(cells, [site_width, 12, 20, 15, 10, 7, 8, 0]);
     if output == Output::Text {
         writeln!(io::stdout(), "{}", line(&HEADER.map(String::from)))?;
     }

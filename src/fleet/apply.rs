@@ -1,75 +1,165 @@
-//! Puts the manifests on one site, and waits for its applications.
+//! Puts the manifests on one site, waits for its applications, and then prunes.
 
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+use std::{cell::OnceCell, collections::HashSet, time::Instant};
+
+use hyper::body::Bytes;
+use kube::api::{Patch, PatchParams};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    Manifest, Visit, delete, effect,
+    fault::Fault,
+    group::{self, Group},
+    health::{Health, OVERRIDE},
+    kind::Target,
+    link::{Failure, Link, found},
+    status,
 };
-use serde_json::Value;
-
-use super::{GROUP_LABEL, Manifest, ORDER_ANNOTATION, Visit, fault::Fault, status};
 use crate::{
     api::{self, State},
     cluster::slim,
-    text::counted,
+    text::{counted, some_of},
 };
 
 pub struct Apply {
     pub manifests: Vec<Manifest>,
-    pub group: Option<String>,
+    /// The group to prune.
+    pub prune: Option<Group>,
     pub dry_run: bool,
     pub wait: bool,
+    /// Whether a site fails if an application loses all its pods, or its route.
+    pub guarded: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Reply {
+    pub metadata: Written,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Written {
+    #[serde(default)]
+    pub uid: String,
+    generation: Option<i64>,
+    deletion_timestamp: Option<IgnoredAny>,
 }
 
 impl Apply {
     pub async fn on(&self, visit: &Visit<'_>) -> Result<String, Fault> {
-        let (mut applications, mut unchecked) = (Vec::new(), 0);
+        let mut before = self.health(visit).await?.into_iter();
+        let (mut applications, mut kept, mut unchecked) = (Vec::new(), HashSet::new(), 0);
         for (position, manifest) in self.manifests.iter().enumerate() {
-            let subject = format!("{manifest} ({})", manifest.place);
-            let apply = async |client: &Client| {
-                self.apply(visit, client, position, manifest).await.map_err(|it| it.about(&subject))
+            let read = |reply: &[u8]| match serde_json::from_slice::<Reply>(reply)?.metadata {
+                Written { deletion_timestamp: Some(_), .. } => Err(Fault::Pending("it is still being deleted".into())),
+                written => Ok(written),
             };
-            match visit.persist(apply).await? {
-                Some(applied) if manifest.is_application() => {
-                    applications.push((manifest, applied.namespace(), applied.metadata.generation))
-                }
-                Some(_) => {}
-                None => unchecked += 1,
+            let Some(written) = visit.persist(async |link| self.write(visit, link, position, read).await).await? else {
+                unchecked += 1;
+                continue;
+            };
+            kept.extend(self.prune.is_some().then(|| visit.spool.digest(&written.uid)));
+            if manifest.is_application() {
+                applications.push((manifest, written.generation, before.next().flatten()));
             }
         }
         let objects = counted(self.manifests.len(), "object");
         if self.dry_run {
             let caveat = format!("; {unchecked} could not be checked until their namespace or CRD exists");
-            return Ok(format!("would apply {objects}{}", if unchecked > 0 { &caveat } else { "" }));
+            let stale = self.stale(visit, &kept).await?;
+            let names: String = stale.iter().rev().map(|target| format!("\nwould prune {target}")).collect();
+            return Ok(format!("would apply {objects}{}{names}", if unchecked > 0 { &caveat } else { "" }));
         }
-        if !self.wait || applications.is_empty() {
-            return Ok(format!("applied {objects}"));
+        let (mut done, mut new_and_empty) = (format!("applied {objects}"), None);
+        if self.wait && !applications.is_empty() {
+            for &(manifest, generation, before) in &applications {
+                let now = in_sync(visit, manifest, generation, before.unwrap_or_default()).await?;
+                new_and_empty = new_and_empty.or((before.is_none() && now.pods == 0).then_some(manifest));
+            }
+            done += &format!("; {} In Sync", counted(applications.len(), "application"));
         }
-        for (manifest, namespace, generation) in &applications {
-            let is_in_sync = async |client: &Client| {
-                let api =
-                    Api::<slim::Application>::namespaced(client.clone(), namespace.as_deref().unwrap_or_default());
-                let found = api.get_opt(&manifest.name).await?.filter(|found| found.metadata.generation >= *generation);
-                match found.as_ref().map(status::current_state) {
-                    Some((State::InSync, _)) => Ok(()),
-                    Some((state, message)) => Err(Fault::Pending(format!("{manifest}: {state}: {message}"))),
-                    None => Err(Fault::Final(format!("{manifest} was deleted meanwhile; apply it again"))),
-                }
+        let stale = self.stale(visit, &kept).await?;
+        if stale.is_empty() {
+            return Ok(done);
+        }
+        // An application that is renamed and mistyped at once goes from some pods to none as well.
+        if let Some(manifest) = new_and_empty.filter(|_| self.guarded) {
+            let losing = effect::of_removing(visit, &stale).await?.lose.count;
+            if losing > 0 {
+                return Err(Fault::Final(format!(
+                    "{manifest} is new and has no pods, and pruning would unsteer {}, so nothing was pruned; {OVERRIDE}",
+                    counted(losing, "pod")
+                )));
+            }
+        }
+        delete::remove(visit, &stale).await?;
+        Ok(format!("{done}; pruned {}", some_of(&stale)))
+    }
+
+    /// Of each application in the input that the site has, before anything is written.
+    async fn health(&self, visit: &Visit<'_>) -> Result<Vec<Option<Health>>, Fault> {
+        let mut all = Vec::new();
+        for manifest in self.manifests.iter().filter(|it| self.guarded && !self.dry_run && it.is_application()) {
+            let read = async |link: Link<'_>| {
+                let application = application(visit, link, manifest).await?;
+                Ok(application.map(|it| it.status().map(Health::of).unwrap_or_default()))
             };
-            visit.persist(is_in_sync).await?;
+            all.push(visit.persist(read).await?);
         }
-        Ok(format!("applied {objects}; {} In Sync", counted(applications.len(), "application")))
+        Ok(all)
+    }
+
+    /// What `--prune` removes, given the digests of the uids of the input's objects.
+    pub(super) async fn stale(&self, visit: &Visit<'_>, kept: &HashSet<u64>) -> Result<Vec<Target>, Fault> {
+        let Some(prune) = &self.prune else { return Ok(Vec::new()) };
+        visit.persist(async |link| group::stale(visit, link, prune, &self.manifests, kept).await).await
     }
 
     /// Nothing, if a dry run cannot get at the object for want of another in the input.
-    async fn apply(
+    pub(super) async fn write<T>(
         &self,
         visit: &Visit<'_>,
-        client: &Client,
+        link: Link<'_>,
         position: usize,
-        manifest: &Manifest,
-    ) -> Result<Option<DynamicObject>, Fault> {
-        let kind_is_missing = || match self.manifests[..position].iter().any(|earlier| earlier.defines(&manifest.kind))
-        {
+        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
+    ) -> Result<Option<T>, Fault> {
+        let manifest = &self.manifests[position];
+        let outcome = match visit.target(link, manifest).await {
+            Ok(Some(target)) => self.patch(link, &target, position, read).await,
+            Ok(None) => self.without_kind(position),
+            Err(fault) => Err(fault),
+        };
+        outcome.map_err(|fault| fault.about(format!("{manifest} ({})", manifest.place)))
+    }
+
+    async fn patch<T>(
+        &self,
+        link: Link<'_>,
+        target: &Target,
+        position: usize,
+        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
+    ) -> Result<Option<T>, Fault> {
+        // The input is the truth, as it is for a GitOps tool, whoever last set a field.
+        let params = PatchParams { dry_run: self.dry_run, ..PatchParams::apply(&format!("{}-apply", api::PROGRAM)) };
+        let request =
+            target.collection(link).patch(&target.name, &params.force().validation_strict(), &Patch::Apply(()));
+        // Every site is sent the one copy.
+        let status = match link.send(request?.map(|_| Bytes::clone(&self.manifests[position].json)), read).await {
+            Err(Failure::Refused(status)) if status.code == 404 => status,
+            outcome => return Ok(Some(outcome?)),
+        };
+        let Some(namespace) = status.details.filter(|it| it.kind == "namespaces").map(|it| it.name) else {
+            return self.without_kind(position);
+        };
+        match self.dry_run && self.manifests.iter().any(|it| it.is_namespace() && it.name == namespace) {
+            true => Ok(None),
+            false => Err(Fault::Final(format!("the namespace {namespace} does not exist; add it to the input"))),
+        }
+    }
+
+    fn without_kind<T>(&self, position: usize) -> Result<Option<T>, Fault> {
+        let manifest = &self.manifests[position];
+        match self.manifests[..position].iter().any(|earlier| earlier.defines(&manifest.kind)) {
             true if self.dry_run => Ok(None),
             true => Err(Fault::Pending("its CRD is not served yet".into())),
             false if manifest.is_application() => Err(Fault::missing_crd()),
@@ -77,38 +167,39 @@ impl Apply {
                 "the site has no such kind in {}; install its CRD",
                 manifest.kind.api_version()
             ))),
-        };
-        let Some(api) = visit.api_for(client, manifest).await? else { return kind_is_missing() };
-        // The input is the truth, as it is for a GitOps tool, whoever last set a field.
-        let params = PatchParams { dry_run: self.dry_run, ..PatchParams::apply(&format!("{}-apply", api::PROGRAM)) };
-        let patch = Patch::Apply(self.marked(position, manifest));
-        match api.patch(&manifest.name, &params.force().validation_strict(), &patch).await {
-            Ok(applied) if applied.metadata.deletion_timestamp.is_some() => {
-                Err(Fault::Pending("it is still being deleted".into()))
-            }
-            Ok(applied) => Ok(Some(applied)),
-            Err(kube::Error::Api(status)) if status.code == 404 => {
-                let Some(namespace) = status.details.as_ref().filter(|it| it.kind == "namespaces").map(|it| &it.name)
-                else {
-                    return kind_is_missing();
-                };
-                match self.dry_run && self.manifests.iter().any(|it| it.is_namespace() && it.name == *namespace) {
-                    true => Ok(None),
-                    false => {
-                        Err(Fault::Final(format!("the namespace {namespace} does not exist; add it to the input")))
-                    }
-                }
-            }
-            Err(error) => Err(error.into()),
         }
     }
+}
 
-    fn marked(&self, position: usize, manifest: &Manifest) -> Value {
-        let mut object = manifest.object.clone();
-        if let Some(group) = &self.group {
-            object["metadata"]["labels"][GROUP_LABEL] = group.as_str().into();
-            object["metadata"]["annotations"][ORDER_ANNOTATION] = position.to_string().into();
+async fn application(
+    visit: &Visit<'_>,
+    link: Link<'_>,
+    manifest: &Manifest,
+) -> Result<Option<slim::Application>, Fault> {
+    let target = visit.target(link, manifest).await?.ok_or_else(Fault::missing_crd)?;
+    Ok(found(link.get(&target.path(link)).await)?)
+}
+
+/// Waits for the application, and fails if it has lost what it had `before`.
+async fn in_sync(
+    visit: &Visit<'_>,
+    manifest: &Manifest,
+    generation: Option<i64>,
+    before: Health,
+) -> Result<Health, Fault> {
+    let since = OnceCell::new();
+    let look = async |link: Link<'_>| {
+        let Some(found) = application(visit, link, manifest).await?.filter(|it| it.metadata.generation >= generation)
+        else {
+            return Err(Fault::Final(format!("{manifest} was deleted meanwhile; apply it again")));
+        };
+        match (status::current_state(&found), found.status()) {
+            ((State::InSync, _), Some(status)) => {
+                let settled = since.get_or_init(Instant::now).elapsed();
+                before.is_kept_in(status, settled).map(|()| Health::of(status)).map_err(|fault| fault.about(manifest))
+            }
+            ((state, message), _) => Err(Fault::Pending(format!("{manifest}: {state}: {message}"))),
         }
-        object
-    }
+    };
+    visit.persist(look).await
 }

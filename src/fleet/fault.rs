@@ -46,8 +46,27 @@ impl From<kube::Error> for Fault {
             (_, Some(408 | 409 | 429 | 500..)) => Self::Pending(cause),
             (_, Some(_)) => Self::Final(cause),
             _ if is_refused_in_tls => Self::Final(format!("{cause}; check the certificates in the kubeconfig")),
+            _ if text::causes(&error).any(|cause| cause.is::<client::Unusable>()) => Self::Final(cause),
             (kube::Error::Auth(_) | kube::Error::BuildRequest(_) | kube::Error::SerdeError(_), _) => Self::Final(cause),
             _ => Self::Unreachable(cause),
         }
+    }
+}
+
+impl From<kube::core::request::Error> for Fault {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Final(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Final(format!("its reply cannot be read: {}", text::excerpt(&error.to_string(), 200)))
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self::Final(error.to_string())
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use serde_saphyr::{Options, Spanned, UserMessageFormatter};
 
-use super::{Manifest, validate::validate};
+use super::Manifest;
 use crate::text::{excerpt, joined, printable};
 
 /// Of all the input together, both as it is read and once its aliases are expanded.
@@ -154,13 +154,11 @@ impl Input<'_> {
             self.manifests.len() + self.faults.len() < MOST_OBJECTS,
             "{place}: over the limit of {MOST_OBJECTS} objects"
         );
-        let checked =
-            |manifest| if self.intent == Intent::Apply { validate(&manifest).map(|()| manifest) } else { Ok(manifest) };
-        match Manifest::new(place.clone(), object, self.namespace).and_then(checked) {
+        match Manifest::new(place.clone(), object, self.namespace, self.intent) {
             Err(fault) => self.faults.push(format!("{place}: {}", excerpt(&fault, 400))),
             Ok(manifest) => match self.manifests.iter().find(|earlier| earlier.is_same_object(&manifest)) {
                 None => self.manifests.push(manifest),
-                Some(earlier) if earlier.object == manifest.object || self.intent == Intent::Delete => {}
+                Some(earlier) if earlier.json == manifest.json || self.intent == Intent::Delete => {}
                 Some(earlier) => {
                     self.faults.push(format!("{place}: {manifest} is at {} too, and differs", earlier.place))
                 }
@@ -203,7 +201,7 @@ spec:
         let mut input = Input { namespace: Some("default"), ..Input::default() };
         let manifests =
             input.read("in.yaml", bytes.as_ref()).and_then(|()| input.finish()).map_err(|error| error.to_string())?;
-        Ok(manifests.into_iter().map(|manifest| manifest.object).collect())
+        Ok(manifests.into_iter().map(|manifest| serde_json::from_slice(&manifest.json).unwrap()).collect())
     }
 
     #[test]
@@ -253,6 +251,11 @@ spec:
             (second("kind: List\nitems:\n- {kind: Pod}\n- 7"), "in.yaml:12:", "not a Kubernetes object"),
             (second(&WEB.replace("matchLabels", "matchLables")), "in.yaml:9:", "spec.podSelector.matchLables"),
             (second(&WEB.replace("app: web", "app: 1")), "in.yaml:9:", "expected a string"),
+            (
+                second(&format!("{WEB}  namespaceSelector: {{matchExpressions: [{{key: a}}]}}")),
+                "in.yaml:9:",
+                "[0]: missing",
+            ),
             (second(&WEB.replace("cnf1", "yes")), "in.yaml:9:", "quote"),
             (second(&WEB.replace("name: web", "name: ../web")), "in.yaml:9:", "metadata.name"),
             (second(&WEB.replace("name: web", "name: Web")), "in.yaml:9:", "metadata.name"),

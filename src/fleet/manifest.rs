@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use arcstr::ArcStr;
+use hyper::body::Bytes;
 use kube::{
     Resource,
     core::{GroupVersionKind, TypeMeta},
 };
 use serde_json::Value;
 
+use super::{GROUP_LABEL, Intent, ORDER_ANNOTATION, validate::validate};
 use crate::api::{self, SdewanApplication};
 
 const SET_BY_THE_SERVER: [&str; 9] = [
@@ -26,10 +29,13 @@ pub struct Manifest {
     /// File and line.
     pub place: String,
     pub kind: GroupVersionKind,
-    pub name: String,
+    pub name: ArcStr,
     /// Its own, or the one that `-n` gives.
-    pub namespace: Option<String>,
-    pub object: Value,
+    pub namespace: Option<ArcStr>,
+    /// As text, since a parsed object can take a hundred times the room.
+    pub json: Bytes,
+    /// For a CRD, the group and kind that it defines.
+    defined: Option<(String, String)>,
 }
 
 impl fmt::Display for Manifest {
@@ -53,7 +59,12 @@ fn word(object: &Value, pointer: &str, allowed: &str) -> Result<Option<String>, 
 }
 
 impl Manifest {
-    pub(super) fn new(place: String, mut object: Value, asked_namespace: Option<&str>) -> Result<Self, String> {
+    pub(super) fn new(
+        place: String,
+        mut object: Value,
+        asked_namespace: Option<&str>,
+        intent: Intent,
+    ) -> Result<Self, String> {
         if !object.is_object() {
             return Err("this is not a Kubernetes object, which starts with apiVersion and kind".into());
         }
@@ -76,12 +87,27 @@ impl Manifest {
             }
         }
         strip(&mut object);
-        let namespace = own_namespace.or(asked_namespace.map(String::from));
+        let namespace = own_namespace.as_deref().or(asked_namespace).map(ArcStr::from);
         let expected = SdewanApplication::api_version(&());
         if types.kind == SdewanApplication::kind(&()) && types.api_version != expected {
             return Err(format!("apiVersion must be {expected}"));
         }
-        Ok(Self { place, kind, name, namespace, object })
+        if intent == Intent::Apply {
+            validate(&object, types.kind == SdewanApplication::kind(&()))?;
+        }
+        let text = |pointer| Some(object.pointer(pointer)?.as_str()?.to_owned());
+        let defined =
+            text("/spec/group").zip(text("/spec/names/kind")).filter(|_| kind.kind == "CustomResourceDefinition");
+        Ok(Self { place, kind, name: name.into(), namespace, json: object.to_string().into(), defined })
+    }
+
+    /// Marks it as the group's, with its place in the input.
+    pub fn join(&mut self, group: &str, position: usize) -> serde_json::Result<()> {
+        let mut object: Value = serde_json::from_slice(&self.json)?;
+        object["metadata"]["labels"][GROUP_LABEL] = group.into();
+        object["metadata"]["annotations"][ORDER_ANNOTATION] = position.to_string().into();
+        self.json = object.to_string().into();
+        Ok(())
     }
 
     pub fn is_application(&self) -> bool {
@@ -93,10 +119,7 @@ impl Manifest {
     }
 
     pub fn defines(&self, kind: &GroupVersionKind) -> bool {
-        let spec = &self.object["spec"];
-        self.kind.kind == "CustomResourceDefinition"
-            && spec["group"] == kind.group
-            && spec["names"]["kind"] == kind.kind
+        self.defined.as_ref().is_some_and(|(group, name)| *group == kind.group && *name == kind.kind)
     }
 
     pub(super) fn is_same_object(&self, other: &Self) -> bool {
@@ -105,7 +128,7 @@ impl Manifest {
     }
 }
 
-fn strip(object: &mut Value) {
+pub(super) fn strip(object: &mut Value) {
     object.as_object_mut().map(|object| object.remove("status"));
     let Some(metadata) = object["metadata"].as_object_mut() else { return };
     if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {

@@ -1,20 +1,33 @@
-//! `apply`, `status` and `delete` across clusters, each a kubeconfig context. Uses `api` and `cluster`'s client.
+//! `apply`, `diff`, `status` and `delete` across clusters, each a kubeconfig context. Uses `api`, `cluster`'s client and
+//! `index`'s membership code.
 
 pub mod apply;
 pub mod delete;
+pub mod diff;
+pub mod effect;
 mod fault;
+mod fields;
+mod group;
+mod health;
 mod input;
+mod kind;
+mod link;
 mod manifest;
 mod site;
+mod spool;
 pub mod status;
+mod steering;
+mod survey;
 mod validate;
 mod visit;
 
 pub use fault::Fault;
+pub use group::Group;
 pub use input::{Intent, read_manifests};
 pub use manifest::Manifest;
 pub use site::{Site, sites};
-pub use visit::{Progress, Visit, visit_all};
+pub use spool::{Spool, Stored};
+pub use visit::{Outcome, Pace, Progress, Visit, visit_all};
 
 /// A site counts toward this only while it is being asked, and not while it is waited for.
 pub const SITES_AT_ONCE: usize = 256;

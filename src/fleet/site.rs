@@ -1,75 +1,105 @@
 //! The clusters that a command is for.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path, rc::Rc};
 
-use anyhow::{Context, bail, ensure};
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use anyhow::{Context, ensure};
+use glob::Pattern;
+use kube::Client;
 use tokio::sync::OnceCell;
 
 use super::fault::Fault;
 use crate::{
-    cluster::client,
-    text::{root_cause, some_of},
+    cluster::{client, kubeconfig::Kubeconfig},
+    text::some_of,
 };
 
 pub struct Site {
     /// The context's.
     pub name: String,
-    /// This context alone.
-    kubeconfig: Kubeconfig,
+    choice: Rc<Choice>,
     client: OnceCell<Client>,
 }
 
-/// With no names and not `all`, the current context.
-pub fn sites(file: Option<&Path>, names: &[String], all: bool) -> anyhow::Result<Vec<Site>> {
-    let kubeconfig =
-        file.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| client::kubeconfig_error(&error))?;
-    let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
-    ensure!(!known.is_empty(), "the kubeconfig has no contexts");
-    let current = kubeconfig.current_context.clone().filter(|name| !name.is_empty());
-    let chosen = match names {
-        _ if all => known.clone(),
-        [] => vec![current.context("the kubeconfig has no current context; give --context or --all-contexts")?],
-        names => names.to_vec(),
-    };
-    let mut sites: Vec<Site> = Vec::new();
-    for name in chosen {
-        let Some(named) = kubeconfig.contexts.iter().find(|context| context.name == name) else {
-            bail!("the kubeconfig has no context {name:?}; it has {}", some_of(&known));
-        };
-        let context = named.context.clone().unwrap_or_default();
-        let alone = Kubeconfig {
-            clusters: kubeconfig.clusters.iter().filter(|it| it.name == context.cluster).cloned().collect(),
-            auth_infos: kubeconfig
-                .auth_infos
-                .iter()
-                .filter(|it| Some(&it.name) == context.user.as_ref())
-                .cloned()
-                .collect(),
-            contexts: vec![named.clone()],
-            current_context: Some(name.clone()),
-            ..Kubeconfig::default()
-        };
-        if sites.iter().all(|site| site.name != name) {
-            sites.push(Site { name, kubeconfig: alone, client: OnceCell::new() });
+struct Choice {
+    kubeconfig: Kubeconfig,
+    chosen: HashSet<String>,
+}
+
+/// With no patterns and not `all`, the current context.
+pub fn sites(file: Option<&Path>, patterns: &[String], all: bool) -> anyhow::Result<Vec<Site>> {
+    let kubeconfig = Kubeconfig::load(file)?;
+    let mut names = match patterns {
+        _ if all => kubeconfig.names.clone(),
+        [] => {
+            let current = kubeconfig.current.as_ref();
+            let current = current.context("the kubeconfig has no current context; give --context or --all-contexts")?;
+            ensure!(kubeconfig.names.contains(current), no_such(current, &kubeconfig.names));
+            vec![current.clone()]
         }
+        _ => patterns.iter().map(|it| matching(it, &kubeconfig.names)).collect::<Result<Vec<_>, _>>()?.concat(),
+    };
+    let mut chosen = HashSet::new();
+    names.retain(|name| chosen.insert(name.clone()));
+    let choice = Rc::new(Choice { kubeconfig, chosen });
+    Ok(names.into_iter().map(|name| Site { name, choice: choice.clone(), client: OnceCell::new() }).collect())
+}
+
+fn no_such(name: &str, known: &[String]) -> String {
+    format!("the kubeconfig has no context {name:?}; it has {}", some_of(known))
+}
+
+/// A context of exactly this name, or else each part between commas as a name or a glob.
+fn matching(text: &str, known: &[String]) -> anyhow::Result<Vec<String>> {
+    if known.iter().any(|name| name == text) {
+        return Ok(vec![text.into()]);
     }
-    Ok(sites)
+    let names = if text.contains(',') {
+        let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
+        parts.map(|part| matching(part, known)).collect::<Result<Vec<_>, _>>()?.concat()
+    } else {
+        let pattern = Pattern::new(text).with_context(|| no_such(text, known))?;
+        known.iter().filter(|name| pattern.matches(name)).cloned().collect()
+    };
+    ensure!(!names.is_empty(), no_such(text, known));
+    Ok(names)
 }
 
 impl Site {
     pub(super) async fn client(&self) -> Result<&Client, Fault> {
-        let unusable = |cause| Fault::Final(format!("its kubeconfig entry cannot be used: {cause}"));
-        let connect = async || {
-            let config = Config::from_custom_kubeconfig(self.kubeconfig.clone(), &KubeConfigOptions::default()).await;
-            let config = config.map_err(|error| unusable(error.to_string()))?;
-            // A credential plugin runs here, and one that hangs must not hold up the other sites.
-            let client = tokio::task::spawn_blocking(|| client::with_timeouts(config)).await;
-            client.map_err(|error| unusable(error.to_string()))?.map_err(|error| unusable(root_cause(&error)))
+        let client = self.client.get_or_try_init(|| client::connect_to(&self.choice.kubeconfig, &self.name)).await;
+        client.map_err(|error| Fault::Final(format!("its kubeconfig entry cannot be used: {error:#}")))
+    }
+
+    /// The namespaces of the other contexts on this site's server, each with whether the command is for it too.
+    pub(super) fn neighbours(&self) -> Vec<(&str, bool)> {
+        let Choice { kubeconfig, chosen } = &*self.choice;
+        let Some((server, own)) = kubeconfig.location(&self.name) else { return Vec::new() };
+        let neighbour = |name| {
+            let (_, namespace) = kubeconfig.location(name).filter(|it| it.0 == server && it.1 != own)?;
+            Some((namespace, chosen.contains(name)))
         };
-        self.client.get_or_try_init(connect).await
+        kubeconfig.names.iter().map(String::as_str).filter_map(neighbour).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exact_name_wins_over_commas_and_globs() {
+        let known = ["edge-2", "edge-1", "hub", "hub,edge-1", "edge-?", "arn:eks/west", "[odd"].map(String::from);
+        for (text, chosen) in [
+            ("edge-[0-9]", "edge-2 edge-1"),
+            ("edge-1, hub,", "edge-1 hub"),
+            ("hub,edge-1", "hub,edge-1"),
+            ("edge-?", "edge-?"),
+            ("[odd,*west", "[odd arn:eks/west"),
+        ] {
+            assert_eq!(matching(text, &known).unwrap().join(" "), chosen);
+        }
+        for (text, named) in [("hub,egde-*", "egde-*"), ("", ""), (",", ","), ("edge", "edge"), ("[", "[")] {
+            assert!(matching(text, &known).unwrap_err().to_string().contains(&format!("no context {named:?}")));
+        }
     }
 }

@@ -1,16 +1,27 @@
 //! Where applications stand on each site, as rows.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    time::Duration,
+};
 
 use futures::StreamExt;
 use kube::{
     Api, Client, ResourceExt,
     api::ListParams,
+    core::Request,
     runtime::watcher::{self, Event},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use super::{GROUP_LABEL, Site, fault::Fault};
+use super::{
+    GROUP_LABEL, Site,
+    fault::Fault,
+    link::{Link, found},
+};
 use crate::{
     api::{Member, ReplicaState, State},
     cluster::{self, client::status_code, slim},
@@ -21,7 +32,7 @@ use crate::{
 const RETRY: Duration = Duration::from_secs(2);
 
 /// The JSON form is part of the interface: fields may be added, never changed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Hash, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub site: String,
@@ -83,15 +94,16 @@ impl Row {
         }
     }
 
-    fn deleted(self) -> Self {
-        Self {
-            site: self.site,
-            read: true,
-            namespace: self.namespace,
-            name: self.name,
-            state: "Deleted".into(),
-            ..Self::default()
-        }
+    fn deleted(site: &Site, key: &Key) -> Self {
+        let (namespace, name) = (Some(key.namespace().into()), Some(key.name().into()));
+        Self { read: true, namespace, name, ..Self::of_site(site, "Deleted", String::new()) }
+    }
+
+    /// All that a watch keeps of a row.
+    fn digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.hash(&mut hasher);
+        hasher.finish()
     }
 }
 
@@ -109,24 +121,39 @@ fn fault(error: kube::Error) -> Fault {
 }
 
 impl Query {
-    /// At least one row, so that no site goes unmentioned.
-    pub async fn rows(&self, site: &Site, timeout: Duration) -> Vec<Row> {
+    /// At least one row, so that no site goes unmentioned. Each page of rows is given to `keep` as it comes.
+    pub async fn rows<T>(
+        &self,
+        site: &Site,
+        patience: Duration,
+        keep: impl Fn(Vec<Row>) -> io::Result<T>,
+    ) -> io::Result<Vec<T>> {
+        let mut pages = Vec::new();
         let list = async {
+            let silence = |_| Fault::Unreachable(format!("no answer in {patience:?}"));
+            let client = tokio::time::timeout(patience, site.client()).await.map_err(silence)??;
+            let collection = Request::new(self.api(client).resource_url());
             let params =
                 ListParams { label_selector: self.labels(), field_selector: self.fields(), ..ListParams::default() };
-            self.api(site.client().await?).list(&params).await.map_err(fault)
+            let take = |page: &[&RawValue]| {
+                let row = |item: &&RawValue| Ok(Row::of_application(site, &serde_json::from_str(item.get())?));
+                let rows = page.iter().map(row).collect::<Result<Vec<_>, Fault>>()?;
+                pages.extend((!rows.is_empty()).then(|| keep(rows)).transpose()?);
+                Ok(())
+            };
+            let link = Link { client, patience, put_off: &|_| {} };
+            found(link.pages(|params| collection.list(params), params, take).await)?.ok_or_else(Fault::missing_crd)
         };
-        let silence = Fault::Unreachable(format!("no answer in {timeout:?}"));
-        match tokio::time::timeout(timeout, list).await.unwrap_or(Err(silence)) {
-            Ok(list) if list.items.is_empty() => vec![self.absent(site)],
-            Ok(list) => list.iter().map(|application| Row::of_application(site, application)).collect(),
-            Err(fault) => vec![Row::of_fault(site, fault)],
-        }
+        Ok(match list.await {
+            Ok(()) if pages.is_empty() => vec![keep(vec![self.absent(site)])?],
+            Ok(()) => pages,
+            Err(fault) => vec![keep(vec![Row::of_fault(site, fault)])?],
+        })
     }
 
     /// Shows each row when it changes, and all of a site's when it returns. Ends only if `show` fails.
     pub async fn watch(&self, site: &Site, show: &impl Fn(&Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let (mut rows, mut trouble) = (BTreeMap::<Key, Row>::new(), None);
+        let (mut rows, mut trouble) = (BTreeMap::<Key, u64>::new(), None);
         loop {
             let row = match site.client().await {
                 Ok(client) => Row::of_fault(site, self.follow(site, client, &mut rows, &mut trouble, show).await?),
@@ -144,41 +171,35 @@ impl Query {
         &self,
         site: &Site,
         client: &Client,
-        rows: &mut BTreeMap<Key, Row>,
+        rows: &mut BTreeMap<Key, u64>,
         trouble: &mut Option<String>,
         show: &impl Fn(&Row) -> anyhow::Result<()>,
     ) -> anyhow::Result<Fault> {
         let config =
             watcher::Config { label_selector: self.labels(), field_selector: self.fields(), ..Default::default() };
-        let (mut events, mut listed) = (std::pin::pin!(cluster::events(self.api(client), config)), BTreeMap::new());
+        let (mut events, mut listed) = (std::pin::pin!(cluster::events(self.api(client), config)), BTreeSet::new());
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => {
-                    drop(listed.insert(slim::key(&object), Row::of_application(site, &object)))
-                }
-                Ok(Event::InitDone) => {
-                    let (before, has_returned) =
-                        (std::mem::replace(rows, std::mem::take(&mut listed)), trouble.take().is_some());
-                    rows.iter()
-                        .filter(|(key, row)| has_returned || before.get(key) != Some(row))
-                        .try_for_each(|(_, row)| show(row))?;
-                    if rows.is_empty() && before.is_empty() {
-                        show(&self.absent(site))?;
-                    }
-                    before
-                        .into_iter()
-                        .filter(|(key, _)| !rows.contains_key(key))
-                        .try_for_each(|(_, row)| show(&row.deleted()))?;
-                }
-                Ok(Event::Apply(object)) => {
-                    let row = Row::of_application(site, &object);
-                    if rows.insert(slim::key(&object), row.clone()).as_ref() != Some(&row) {
+                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    let (key, row) = (slim::key(&object), Row::of_application(site, &object));
+                    listed.insert(key.clone());
+                    if rows.insert(key, row.digest()) != Some(row.digest()) || trouble.is_some() {
                         show(&row)?;
                     }
                 }
+                Ok(Event::InitDone) => {
+                    *trouble = None;
+                    if rows.is_empty() {
+                        show(&self.absent(site))?;
+                    }
+                    let mut gone = rows.extract_if(.., |key, _| !listed.contains(key));
+                    gone.try_for_each(|(key, _)| show(&Row::deleted(site, &key)))?;
+                }
                 Ok(Event::Delete(object)) => {
-                    rows.remove(&slim::key(&object)).into_iter().try_for_each(|row| show(&row.deleted()))?
+                    let key = slim::key(&object);
+                    listed.remove(&key);
+                    rows.remove(&key).into_iter().try_for_each(|_| show(&Row::deleted(site, &key)))?;
                 }
                 // The server has let our place in the stream expire, and a new list follows.
                 Err(watcher::Error::WatchError(_)) => {}

@@ -2,79 +2,103 @@
 
 use std::sync::LazyLock;
 
+use boon::{Compiler, ErrorKind, InstanceToken, SchemaIndex, Schemas, ValidationError};
 use kube::CustomResourceExt;
-use regex_lite::Regex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Manifest;
 use crate::{
     api::{self, SdewanApplication},
     index::Selection,
+    text::joined,
 };
 
 const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+const NAMESPACE: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$";
+const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 
-static SPEC_SCHEMA: LazyLock<Value> = LazyLock::new(|| {
-    json!(SdewanApplication::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].take()
-});
+struct Validator {
+    schemas: Schemas,
+    any_kind: SchemaIndex,
+    application: SchemaIndex,
+}
+
+static VALIDATOR: LazyLock<Result<Validator, String>> =
+    LazyLock::new(|| Validator::new().map_err(|error| format!("the built-in schema is faulty: {error}")));
 
 /// Other kinds' own fields are left to the servers.
-pub fn validate(manifest: &Manifest) -> Result<(), String> {
-    let (object, fields) = (&manifest.object, &SPEC_SCHEMA["properties"]);
-    let labels =
-        json!({"additionalProperties": fields["podSelector"]["properties"]["matchLabels"]["additionalProperties"]});
-    check(&object["metadata"]["labels"], &labels, "metadata.labels")?;
-    check(&object["metadata"]["namespace"], &fields["appNamespace"], "metadata.namespace")?;
-    only(
-        &object["metadata"],
-        "metadata.",
-        &["name", "namespace", "labels", "annotations", "finalizers", "generateName"],
-    )?;
-    if !manifest.is_application() {
+pub fn validate(object: &Value, is_application: bool) -> Result<(), String> {
+    let Validator { schemas, any_kind, application } = VALIDATOR.as_ref()?;
+    schemas.validate(object, *any_kind).map_err(|error| in_words(&error))?;
+    if !is_application {
         return Ok(());
     }
-    only(object, "", &["apiVersion", "kind", "metadata", "spec"])?;
-    check(&object["metadata"]["name"], &json!({"pattern": NAME, "maxLength": 253}), "metadata.name")?;
-    check(&object["spec"], &SPEC_SCHEMA, "spec")?;
-    let spec: Option<api::Spec> = serde_json::from_value(object["spec"].clone())
-        .map_err(|error| format!("spec: {error}; numbers, yes and no are text only in quotes"))?;
+    schemas.validate(object, *application).map_err(|error| in_words(&error))?;
+    let spec = Option::<api::Spec>::deserialize(&object["spec"]).map_err(|error| format!("spec: {error}"))?;
     Selection::as_written(&spec.unwrap_or_default(), "").map(drop).map_err(|problem| problem.message)
 }
 
-fn only(object: &Value, prefix: &str, known: &[&str]) -> Result<(), String> {
-    let unknown = object.as_object().into_iter().flatten().find(|(name, _)| !known.contains(&name.as_str()));
-    unknown.map_or(Ok(()), |(name, _)| {
-        Err(format!("{prefix}{name} is not a known field; check its spelling and indentation"))
-    })
+impl Validator {
+    fn new() -> Result<Self, Box<boon::CompileError>> {
+        let mut metadata = json!({"properties": {
+            "name": {}, "generateName": {}, "annotations": {}, "finalizers": {},
+            "namespace": {"pattern": NAMESPACE, "maxLength": 63},
+            "labels": {"additionalProperties": {"pattern": LABEL_VALUE, "maxLength": 63}},
+        }});
+        make_strict(&mut metadata);
+        let mut application =
+            json!(SdewanApplication::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+        application["properties"] =
+            json!({"apiVersion": {}, "kind": {}, "metadata": {}, "spec": application["properties"]["spec"]});
+        make_strict(&mut application);
+        application["properties"]["metadata"] = json!({"properties": {"name": {"pattern": NAME, "maxLength": 253}}});
+
+        let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
+        let mut compile = |name, schema| {
+            compiler.add_resource(name, schema)?;
+            compiler.compile(name, &mut schemas).map_err(Box::new)
+        };
+        let any_kind = compile("urn:schema:any", json!({"properties": {"metadata": metadata}}))?;
+        let application = compile("urn:schema:application", application)?;
+        Ok(Self { schemas, any_kind, application })
+    }
 }
 
-/// Holds a value to the fields, sizes and patterns of the CRD's own schema. Each map in it is a map of labels.
-fn check(value: &Value, schema: &Value, path: &str) -> Result<(), String> {
-    let (size, limit) = match value {
-        Value::String(text) => (text.len(), "maxLength"),
-        Value::Array(items) => (items.len(), "maxItems"),
-        Value::Object(fields) => (fields.len(), "maxProperties"),
-        _ => return Ok(()),
+/// From a CRD's dialect to JSON Schema, with unknown fields refused. Each map in ours is a map of labels.
+fn make_strict(schema: &mut Value) {
+    if schema["nullable"] == true && schema["type"].is_string() {
+        schema["type"] = json!([schema["type"], "null"]);
+    }
+    if schema["additionalProperties"].is_object() {
+        schema["propertyNames"] = json!({"pattern": api::LABEL_KEY});
+    }
+    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+        fields.values_mut().for_each(make_strict);
+        schema["additionalProperties"] = false.into();
+    }
+    schema.get_mut("items").into_iter().for_each(make_strict);
+}
+
+fn in_words(error: &ValidationError) -> String {
+    if let (Some(cause), false) = (error.causes.first(), matches!(error.kind, ErrorKind::PropertyName { .. })) {
+        return in_words(cause);
+    }
+    let step = |token: &InstanceToken| match token {
+        InstanceToken::Prop(name) => format!(".{name}"),
+        InstanceToken::Item(position) => format!("[{position}]"),
     };
-    if let Some(most) = schema[limit].as_u64().filter(|&most| size as u64 > most) {
-        return Err(format!("{path} is longer than {most}"));
-    }
-    let pattern = schema["pattern"].as_str().and_then(|pattern| Regex::new(pattern).ok());
-    if let Some((_, pattern)) = value.as_str().zip(pattern).filter(|(text, pattern)| !pattern.is_match(text)) {
-        return Err(format!("{path}: {value} is malformed; it must match {pattern}"));
-    }
-    for (position, item) in value.as_array().into_iter().flatten().enumerate() {
-        check(item, &schema["items"], &format!("{path}[{position}]"))?;
-    }
-    for (name, field) in value.as_object().into_iter().flatten() {
-        let path = format!("{path}.{name}");
-        if let Some(label_value) = schema.get("additionalProperties") {
-            check(&name.as_str().into(), &json!({"pattern": api::LABEL_KEY}), &path)?;
-            check(field, label_value, &path)?;
-        } else {
-            let unknown = || format!("{path} is not a known field; see `kubectl explain sdewanapplication.spec`");
-            check(field, schema["properties"].get(name).ok_or_else(unknown)?, &path)?;
+    let fault = match &error.kind {
+        ErrorKind::AdditionalProperties { got } => {
+            format!(".{} is not a known field; check its spelling and indentation", joined(got.iter().take(1), ""))
         }
-    }
-    Ok(())
+        ErrorKind::PropertyName { prop } => format!(": the key {prop:?} is malformed; write app or example.com/tier"),
+        ErrorKind::Pattern { got, want } => format!(": {got:?} is malformed; it must match {want}"),
+        ErrorKind::MaxLength { want, .. } => format!(" is longer than {want}"),
+        ErrorKind::Type { want, .. } if want.contains(boon::Type::String) => {
+            ": expected a string; numbers, yes and no are text only in quotes".into()
+        }
+        other => format!(": {other}"),
+    };
+    let path = joined(error.instance_location.tokens.iter().map(step), "");
+    format!("{path}{fault}").trim_start_matches(['.', ':', ' ']).into()
 }

@@ -1,23 +1,23 @@
-//! Working on every site at once, each at its own pace.
+//! Working on many sites: all at once, each at its own pace, or a few at a time.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
+    num::NonZeroUsize,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::future::join_all;
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject},
-    core::{GroupVersionKind, Request},
-    discovery::{self, Scope},
-    error::DiscoveryError,
-};
+use futures::{StreamExt, stream};
+use serde::de::IgnoredAny;
 use tokio::sync::Semaphore;
 
-use super::{Manifest, SITES_AT_ONCE, Site, fault::Fault};
-use crate::{api::SdewanApplication, cluster::client};
+use super::{
+    Manifest, SITES_AT_ONCE, Site, Spool,
+    fault::Fault,
+    kind::{Kind, Target},
+    link::Link,
+};
 
 /// A healthy site takes this long at most, and saying why it waits would only alarm.
 const USUAL_WAIT: Duration = Duration::from_secs(1);
@@ -28,24 +28,45 @@ pub trait Progress {
     fn finished(&self, site: &Site, outcome: &Result<String, String>);
 }
 
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// For each site, from its start.
+    pub timeout: Duration,
+    /// With this, sites start in order, and none starts after a failure.
+    pub max_parallel: Option<NonZeroUsize>,
+}
+
+pub enum Outcome {
+    Done,
+    Failed(String),
+    /// Not started.
+    Left,
+}
+
 pub struct Visit<'a> {
-    site: &'a Site,
+    pub site: &'a Site,
+    pub(super) spool: &'a Spool,
     slots: &'a Semaphore,
     progress: &'a dyn Progress,
     holdup: RefCell<Option<String>>,
-    kinds: RefCell<Vec<(GroupVersionKind, ApiResource, Scope)>>,
+    kinds: RefCell<Vec<Rc<Kind>>>,
 }
 
-/// For each site, in order, what was done there or why it fell short.
+/// The outcomes are in the order of the sites.
 pub async fn visit_all(
     sites: &[Site],
-    timeout: Duration,
+    Pace { timeout, max_parallel }: Pace,
+    spool: &Spool,
     progress: &dyn Progress,
     work: impl AsyncFn(&Visit) -> Result<String, Fault>,
-) -> Vec<Result<String, String>> {
-    let slots = Semaphore::new(SITES_AT_ONCE);
-    let visit = async |site| {
-        let visit = Visit { site, slots: &slots, progress, holdup: RefCell::default(), kinds: RefCell::default() };
+) -> Vec<Outcome> {
+    let (slots, has_failed) = (Semaphore::new(SITES_AT_ONCE), Cell::new(false));
+    let visit = async |(position, site)| {
+        if max_parallel.is_some() && has_failed.get() {
+            return (position, Outcome::Left);
+        }
+        let kinds = RefCell::new(vec![Rc::new(Kind::application())]);
+        let visit = Visit { site, spool, slots: &slots, progress, holdup: RefCell::default(), kinds };
         let outcome = match tokio::time::timeout(timeout, work(&visit)).await {
             Ok(outcome) => outcome.map_err(|fault| fault.to_string()),
             Err(_) => Err(format!(
@@ -54,71 +75,67 @@ pub async fn visit_all(
             )),
         };
         progress.finished(site, &outcome);
-        outcome
+        has_failed.set(has_failed.get() || outcome.is_err());
+        (position, outcome.map_or_else(Outcome::Failed, |_| Outcome::Done))
     };
-    join_all(sites.iter().map(visit)).await
+    let visits = stream::iter(sites.iter().enumerate()).map(visit);
+    let mut outcomes: Vec<_> = visits.buffer_unordered(max_parallel.map_or(sites.len(), usize::from)).collect().await;
+    outcomes.sort_by_key(|(position, _)| *position);
+    outcomes.into_iter().map(|(_, outcome)| outcome).collect()
 }
 
 impl Visit<'_> {
     /// Tries until it succeeds, or fails in a way that trying again cannot mend.
-    pub(super) async fn persist<T>(&self, attempt: impl AsyncFn(&Client) -> Result<T, Fault>) -> Result<T, Fault> {
+    pub(super) async fn persist<T>(&self, attempt: impl AsyncFn(Link) -> Result<T, Fault>) -> Result<T, Fault> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_factor(1.5);
         let mut pauses = backoff.with_max_delay(LONGEST_PAUSE).without_max_times().build();
-        let (start, mut shown) = (Instant::now(), None);
+        let (start, shown) = (Instant::now(), RefCell::new(String::new()));
+        let put_off = |cause: &str| {
+            self.holdup.replace(Some(cause.into()));
+            if shown.replace(cause.into()) != cause {
+                self.progress.waiting(self.site, cause);
+            }
+        };
         loop {
             let slot = self.slots.acquire().await;
-            let client = self.site.client().await?;
-            let outcome = match attempt(client).await {
+            let link = Link { client: self.site.client().await?, patience: Duration::MAX, put_off: &put_off };
+            let outcome = match attempt(link).await {
                 // A server that is starting refuses requests, and lacks kinds, that it will have in a moment.
-                Err(Fault::Final(cause)) if is_starting(client).await => {
+                Err(Fault::Final(cause)) if is_starting(link).await => {
                     Err(Fault::Pending(format!("not ready: {cause}")))
                 }
-                Err(Fault::Final(_)) => attempt(client).await,
+                Err(Fault::Final(_)) => attempt(link).await,
                 outcome => outcome,
             };
             drop(slot);
-            let Err(fault @ (Fault::Unreachable(_) | Fault::Pending(_))) = outcome else {
-                self.holdup.take();
-                return outcome;
-            };
-            self.holdup.replace(Some(fault.to_string()));
-            let is_news = matches!(fault, Fault::Unreachable(_)) || start.elapsed() > USUAL_WAIT;
-            if is_news && shown.replace(fault.clone()).as_ref() != Some(&fault) {
-                self.progress.waiting(self.site, &fault.to_string());
+            match outcome {
+                Err(Fault::Pending(cause)) if start.elapsed() < USUAL_WAIT => drop(self.holdup.replace(Some(cause))),
+                Err(fault @ (Fault::Unreachable(_) | Fault::Pending(_))) => put_off(&fault.to_string()),
+                outcome => {
+                    self.holdup.take();
+                    return outcome;
+                }
             }
             tokio::time::sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
         }
     }
 
     /// Nothing, if the site does not have the manifest's kind.
-    pub(super) async fn api_for(
-        &self,
-        client: &Client,
-        manifest: &Manifest,
-    ) -> Result<Option<Api<DynamicObject>>, Fault> {
-        let known = self.kinds.borrow().iter().find(|(kind, ..)| *kind == manifest.kind).cloned();
-        let (resource, scope) = match known {
-            _ if manifest.is_application() => (ApiResource::erase::<SdewanApplication>(&()), Scope::Namespaced),
-            Some((_, resource, scope)) => (resource, scope),
-            None => match discovery::pinned_kind(client, &manifest.kind).await {
-                Ok((resource, capabilities)) => {
-                    self.kinds.borrow_mut().push((manifest.kind.clone(), resource.clone(), capabilities.scope.clone()));
-                    (resource, capabilities.scope)
-                }
-                Err(kube::Error::Discovery(DiscoveryError::MissingKind(_))) => return Ok(None),
-                Err(error) if client::status_code(&error) == Some(404) => return Ok(None),
-                Err(error) => return Err(error.into()),
-            },
+    pub(super) async fn target(&self, link: Link<'_>, manifest: &Manifest) -> Result<Option<Target>, Fault> {
+        let known = self.kinds.borrow().iter().find(|kind| kind.gvk == manifest.kind).cloned();
+        let kind = match known {
+            Some(kind) => kind,
+            None => {
+                let Some(kind) = Kind::find(link, &manifest.kind).await?.map(Rc::new) else { return Ok(None) };
+                self.kinds.borrow_mut().push(kind.clone());
+                kind
+            }
         };
-        let namespace = manifest.namespace.as_deref().unwrap_or(client.default_namespace());
-        Ok(Some(match scope {
-            Scope::Cluster => Api::all_with(client.clone(), &resource),
-            Scope::Namespaced => Api::namespaced_with(client.clone(), namespace, &resource),
-        }))
+        let namespace = manifest.namespace.clone().filter(|_| kind.namespaced);
+        Ok(Some(Target { kind, namespace, name: manifest.name.clone() }))
     }
 }
 
-async fn is_starting(client: &Client) -> bool {
-    let Ok(request) = Request::new("").get("readyz", &Default::default()) else { return false };
-    client.request_text(request).await.is_err_and(|error| client::status_code(&error) == Some(500))
+async fn is_starting(link: Link<'_>) -> bool {
+    link.get::<IgnoredAny>("/readyz").await.is_err_and(|failure| failure.is(500))
 }

@@ -1,0 +1,121 @@
+//! The kinds that a site serves, and where their objects are.
+
+use std::rc::Rc;
+
+use arcstr::ArcStr;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use kube::{Resource, core::GroupVersionKind};
+
+use super::{
+    fault::Fault,
+    link::{Failure, Link, found},
+};
+use crate::api::SdewanApplication;
+
+pub struct Kind {
+    pub gvk: GroupVersionKind,
+    plural: String,
+    pub namespaced: bool,
+}
+
+/// One object on one site.
+#[derive(Clone)]
+pub struct Target {
+    pub kind: Rc<Kind>,
+    /// Nothing for the context's, and for a kind that has none.
+    pub namespace: Option<ArcStr>,
+    pub name: ArcStr,
+}
+
+fn root(group: &str, version: &str) -> String {
+    if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") }
+}
+
+/// Without subresources.
+async fn served(link: Link<'_>, group: &str, version: &str) -> Result<Vec<APIResource>, Failure> {
+    let list = found(link.get::<APIResourceList>(&root(group, version)).await)?.unwrap_or_default();
+    Ok(list.resources.into_iter().filter(|resource| !resource.name.contains('/')).collect())
+}
+
+impl Kind {
+    pub fn application() -> Self {
+        type It = SdewanApplication;
+        let gvk = GroupVersionKind::gvk(&It::group(&()), &It::version(&()), &It::kind(&()));
+        Self { gvk, plural: It::plural(&()).into(), namespaced: true }
+    }
+
+    fn new(group: &str, version: &str, resource: APIResource) -> Self {
+        let gvk = GroupVersionKind::gvk(group, version, &resource.kind);
+        Self { gvk, plural: resource.name, namespaced: resource.namespaced }
+    }
+
+    pub async fn find(link: Link<'_>, gvk: &GroupVersionKind) -> Result<Option<Self>, Fault> {
+        let resource = served(link, &gvk.group, &gvk.version).await?.into_iter().find(|it| it.kind == gvk.kind);
+        Ok(resource.map(|resource| Self::new(&gvk.group, &gvk.version, resource)))
+    }
+
+    /// Each kind that can be listed and deleted, once, in its group's preferred version if it is served in that.
+    pub async fn all(link: Link<'_>) -> Result<Vec<Self>, Fault> {
+        let mut versions = vec![(String::new(), "v1".to_owned())];
+        for mut group in link.get::<APIGroupList>("/apis").await?.groups {
+            group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
+            versions.extend(group.versions.into_iter().map(|it| (group.name.clone(), it.version)));
+        }
+        let mut kinds = vec![Self::application()];
+        for (group, version) in versions {
+            let resources = match served(link, &group, &version).await {
+                // An add-on's API that is down, as the metrics server's often is, must not block every deletion.
+                Err(failure) if failure.is(403) || failure.is(503) => continue,
+                resources => resources?,
+            };
+            for resource in resources {
+                let is_usable = ["list", "delete"].iter().all(|verb| resource.verbs.iter().any(|it| it == verb));
+                if is_usable && !kinds.iter().any(|known| known.is(&group, &resource.kind)) {
+                    kinds.push(Self::new(&group, &version, resource));
+                }
+            }
+        }
+        Ok(kinds)
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.gvk.group == group && self.gvk.kind == kind
+    }
+
+    pub fn is_application(&self) -> bool {
+        self.is(&SdewanApplication::group(&()), &SdewanApplication::kind(&()))
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.is("", "Namespace")
+    }
+
+    /// Of its objects in one namespace, or in all.
+    pub fn path(&self, namespace: Option<&str>) -> String {
+        let within = namespace.filter(|_| self.namespaced).map_or(String::new(), |it| format!("/namespaces/{it}"));
+        format!("{}{within}/{}", root(&self.gvk.group, &self.gvk.version), self.plural)
+    }
+}
+
+impl Target {
+    /// Empty for a kind that has none.
+    pub fn namespace<'a>(&'a self, link: Link<'a>) -> &'a str {
+        if self.kind.namespaced { self.namespace.as_deref().unwrap_or(link.client.default_namespace()) } else { "" }
+    }
+
+    pub fn collection(&self, link: Link<'_>) -> kube::core::Request {
+        kube::core::Request::new(self.kind.path(Some(self.namespace(link))))
+    }
+
+    pub fn path(&self, link: Link<'_>) -> String {
+        format!("{}/{}", self.collection(link).url_path, self.name)
+    }
+}
+
+/// The context's own namespace is left out, so that sites which differ only in that read the same.
+impl std::fmt::Display for Target {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let namespace = self.namespace.as_ref().map_or(String::new(), |namespace| format!("{namespace}/"));
+        write!(formatter, "{} {namespace}{}", self.kind.gvk.kind, crate::text::printable(&self.name))
+    }
+}
