@@ -6,6 +6,9 @@ use kube::{Api, Client};
 use super::client;
 use crate::{cnf::Credentials, index::Identity};
 
+/// What a shell splits words at.
+const BLANKS: [char; 3] = [' ', '\t', '\n'];
+
 /// An error completes "Replica X: ...", and never holds a Secret's content.
 pub async fn credentials(client: &Client, replica: &Identity) -> Result<Credentials, String> {
     let namespace = replica.pod.namespace();
@@ -22,8 +25,15 @@ pub async fn credentials(client: &Client, replica: &Identity) -> Result<Credenti
     }
     let password = String::from_utf8(password.unwrap_or_default())
         .map_err(|_| "the password in its account Secret is not UTF-8 text; set it again")?;
-    // The CNF's start-up script drops trailing newlines too.
-    Ok(Credentials { password: password.trim_end_matches('\n').into(), ca })
+    Ok(Credentials { password: as_the_cnf_sets_it(&password), ca })
+}
+
+/// The CNF's start-up script runs `echo root:$pass | chpasswd`, unquoted. So the shell drops the spaces, tabs and
+/// newlines at the end, and makes one space of every other run of them.
+fn as_the_cnf_sets_it(password: &str) -> String {
+    let words: Vec<_> = password.split(BLANKS).filter(|word| !word.is_empty()).collect();
+    let indent = if password.starts_with(BLANKS) && !words.is_empty() { " " } else { "" };
+    format!("{indent}{}", words.join(" "))
 }
 
 async fn read(client: &Client, namespace: &str, name: &str, key: &str) -> Result<Vec<u8>, String> {
@@ -41,5 +51,21 @@ async fn read(client: &Client, namespace: &str, name: &str, key: &str) -> Result
             ),
             _ => format!("{subject} cannot be read ({}); check the API server", client::describe(&error)),
         }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_what_a_shell_makes_of_it() {
+        for password in
+            ["root1", "root1\n\n", "root1 \n", "two words", "a  b\tc\nd", "  a", "a\r\n", "a\u{a0}", " ", ""]
+        {
+            let mut shell = std::process::Command::new("sh");
+            let line = shell.args(["-c", "echo root:$pass"]).env("pass", password).output().unwrap().stdout;
+            assert_eq!(format!("root:{}\n", as_the_cnf_sets_it(password)), String::from_utf8(line).unwrap());
+        }
     }
 }
