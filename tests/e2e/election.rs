@@ -1,10 +1,19 @@
 //! Several controllers, of which one writes.
 
-use lab::{Controller, Site, cnf::Options, until};
+use std::time::{Duration, Instant};
+
+use lab::{Controller, Site, SlowWebhook, cnf::Options, until};
+use serde_json::{Value, json};
 
 use crate::running_with;
 
 const ELECT: [&str; 2] = ["--leader-elect", "--leader-election-namespace=default"];
+
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases/sdewan-sync";
+
+fn lease(site: &Site) -> Value {
+    site.get(LEASE).unwrap()
+}
 
 fn standby(site: &Site) -> Controller {
     let standby = site.controller(&ELECT);
@@ -20,8 +29,7 @@ fn a_stopped_leader_gives_up_the_lease() {
     standby.process.signal("STOP");
     leader.process.signal("TERM");
     assert!(leader.process.ends().success());
-    let lease = site.get("/apis/coordination.k8s.io/v1/namespaces/default/leases/sdewan-sync").unwrap();
-    assert!(lease["spec"]["holderIdentity"].is_null());
+    assert!(lease(&site)["spec"]["holderIdentity"].is_null());
     standby.process.signal("CONT");
     site.pod("web-2", 2);
     cnf.steers([1, 2]);
@@ -32,19 +40,83 @@ fn a_stopped_leader_gives_up_the_lease() {
 fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_wakes() {
     let (site, cnf, leader) = running_with(Options::default(), &ELECT, [1]);
     let standby = standby(&site);
+    let first = lease(&site)["spec"]["holderIdentity"].take();
+    cnf.take_requests();
     leader.process.signal("STOP");
+    let frozen = Instant::now();
     site.pod("web-2", 2);
     site.delete_pod("web-1");
     cnf.steers([2]);
-    let log = standby.log();
-    assert!(log.find("leading") < log.find("steer:") && log.contains("leading"));
+    assert_ne!(lease(&site)["spec"]["holderIdentity"], first);
+    // The old leader's writes could have lasted until 14 s after its last renewal, which was at most 2 s old.
+    let writes: Vec<_> = cnf.take_requests().into_iter().filter(|request| request.is_write()).collect();
+    assert!(writes[0].at - frozen > Duration::from_secs(12), "{writes:?}");
 
-    let before = leader.log().len();
-    leader.process.signal("CONT");
+    // With the new leader held still, any write would be the old one's, which has a new pod and a deleted one to act on.
+    site.reports("web", "InSync");
+    standby.process.signal("STOP");
+    cnf.take_requests();
     site.pod("web-3", 3);
+    leader.process.signal("CONT");
+    leader.exports("sdewan_leader 0");
+    std::thread::sleep(Duration::from_secs(3));
+    assert_eq!(cnf.writes(), 0);
+    standby.process.signal("CONT");
     cnf.steers([2, 3]);
-    leader.logs("lost the lease");
-    cnf.rests();
-    assert!(!leader.log()[before..].contains("addresses="));
     assert_eq!(cnf.take_overlaps(), 0);
+}
+
+#[test]
+fn a_leader_steers_on_and_keeps_the_lease_behind_a_webhook_that_hangs() {
+    let (site, cnf, leader) = running_with(Options::default(), &ELECT, [0]);
+    let _standby = standby(&site);
+    let first = lease(&site)["spec"]["holderIdentity"].take();
+    let _webhook = site.slow_webhook(&["leases"], &["default"], SlowWebhook::HANG);
+    let (start, mut pods) = (Instant::now(), 1);
+    // Until the first slow renewal has gone through, and the standby's attempt has failed.
+    while start.elapsed() < Duration::from_secs(45) {
+        assert!(leader.leads(), "it stopped after {:?}", start.elapsed());
+        site.pod(&format!("web-{pods}"), pods);
+        pods += 1;
+        cnf.steers(0..pods);
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    assert_eq!((&lease(&site)["spec"]["holderIdentity"], cnf.take_overlaps()), (&first, 0));
+}
+
+#[test]
+fn a_leader_that_finds_another_holder_stops_writing() {
+    let (site, cnf, leader) = running_with(Options::default(), &ELECT, [1]);
+    assert_eq!(
+        lease(&site)["metadata"]["annotations"]["sdewan.akraino.org/controller-version"],
+        env!("CARGO_PKG_VERSION")
+    );
+    site.patch(LEASE, json!({"spec": {"holderIdentity": "another"}}));
+    let taken = Instant::now();
+    leader.exports("sdewan_leader 0");
+    cnf.take_requests();
+    site.pod("web-2", 2);
+    cnf.steers([1, 2]);
+    let first_write = cnf.take_requests().into_iter().find(|request| request.is_write()).unwrap();
+    assert!(first_write.at - taken > Duration::from_secs(15), "it wrote while the other holder still could");
+}
+
+#[test]
+fn release_sees_a_leader_whose_renewals_are_slow_with_the_right_to_one_lease_alone() {
+    let (site, cnf, leader) = running_with(Options::default(), &ELECT, [1]);
+    for command in [
+        "create serviceaccount narrow",
+        "create role narrow --verb=get,update --resource=leases --resource-name=sdewan-sync",
+        "create rolebinding narrow --role=narrow --serviceaccount=default:narrow",
+    ] {
+        site.kubectl(&command.split(' ').collect::<Vec<_>>()).succeeds();
+    }
+    let webhook = site.slow_webhook(&["leases"], &["default"], Duration::from_secs(10));
+    until("a renewal is held up", || webhook.delayed() > 0);
+    let narrow = site.binary().env("KUBECONFIG", site.kubeconfig_of("default", "narrow"));
+    narrow.run(&["release", "--remove-rules"]).fails_with("still running in namespace default");
+    cnf.never_dropped([1]);
+    drop((webhook, leader));
+    site.cli(&["release", "--remove-rules"]).succeeds();
+    cnf.steers([]);
 }
