@@ -1,4 +1,11 @@
-//! kube-runtime's watcher, set up to notice an outage in seconds and to come back from one in seconds.
+//! Watches that notice an outage in seconds, come back from one in seconds, and say when their view lags.
+
+mod follower;
+mod freeze;
+mod reply;
+mod source;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt::Debug, time::Duration};
 
@@ -8,23 +15,24 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
-use tracing::{info, warn};
 
-use super::client;
+use self::{follower::Follower, freeze::Freezes, source::Source};
 
-/// Under the client's read timeout, which then tells a dead connection from a quiet one.
-const WATCH_SECONDS: u32 = 8;
+/// The server ends each watch after this long, so a longer silence is a dead connection.
+const WATCH_LENGTH: Duration = Duration::from_secs(8);
+const SILENCE: Duration = Duration::from_secs(12);
 const RETRY: Duration = Duration::from_secs(1);
-/// A page is held whole in memory while it is decoded.
+/// kube's watcher holds a page whole in memory while it is decoded.
 const PAGE_SIZE: u32 = 100;
 
 pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static> Watched for K {}
 
-/// Never ends. After an error it pauses, and lists again if the watch cannot be resumed.
+/// kube's watcher, for commands, which show its errors. Never ends.
+/// After an error it pauses, and lists again if the watch cannot be resumed.
 pub fn events<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Result<Event<K>>> {
-    let start =
-        move || watcher::watcher(api.clone(), config.clone().timeout(WATCH_SECONDS).page_size(PAGE_SIZE)).boxed();
+    let config = config.timeout(WATCH_LENGTH.as_secs() as u32).page_size(PAGE_SIZE);
+    let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
     stream::unfold((start(), start, false), |(mut events, start, failed)| async move {
         if failed {
             tokio::time::sleep(RETRY).await;
@@ -53,6 +61,7 @@ pub fn client_error(error: watcher::Error) -> Result<kube::Error, String> {
 /// What a watch tells its reader.
 pub enum Change<K> {
     /// Every object follows as `Applied`, and then `Listed`. One that is left out has been deleted.
+    /// The list may start over, and one that took long is followed by what changed meanwhile before it is `Listed`.
     Listing,
     /// The view is complete and up to date.
     Listed,
@@ -63,32 +72,8 @@ pub enum Change<K> {
     CaughtUp,
 }
 
-/// The events alone. Each distinct error is logged once.
+/// Never ends. Of `config`, only the selectors count. Each distinct error is logged once.
 pub fn logged<K: Watched>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Change<K>> {
-    let mut last_error = None;
-    events(api, config).filter_map(move |event| {
-        let kind = K::plural(&());
-        std::future::ready(match event {
-            // Routine: the server has let our place in the stream expire, and a new list follows.
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
-            Err(error) => {
-                let cause = client_error(error).map_or_else(|cause| cause, |error| client::describe(&error));
-                if last_error.replace(cause.clone()).as_ref() != Some(&cause) {
-                    warn!("cannot watch {kind}, and will keep trying: {cause}");
-                }
-                None
-            }
-            Ok(event) => {
-                if !matches!(event, Event::Init) && last_error.take().is_some() {
-                    info!("watching {kind} again");
-                }
-                Some(match event {
-                    Event::Init => Change::Listing,
-                    Event::InitApply(object) | Event::Apply(object) => Change::Applied(object),
-                    Event::Delete(object) => Change::Deleted(object),
-                    Event::InitDone => Change::Listed,
-                })
-            }
-        })
-    })
+    let state = Box::new((Follower::new(Source::new(api, config)), Freezes::start()));
+    stream::unfold(state, |mut state| async move { Some((state.0.next(&state.1).await, state)) })
 }

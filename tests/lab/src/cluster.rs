@@ -24,7 +24,7 @@ const API_PORT: u16 = 16443;
 
 pub struct Cluster {
     api: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Mutex<Option<Process>>,
     address: Ipv4Addr,
     client: reqwest::Client,
     folder: TempDir,
@@ -46,20 +46,15 @@ impl Cluster {
         ] {
             fs::write(folder.path().join(name), content).unwrap();
         }
-        let mut etcd = Command::new(tool("etcd"));
-        etcd.current_dir(&folder).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
-        etcd.args(
-            ["listen-client-urls", "advertise-client-urls"].map(|flag| format!("--{flag}=http://{address}:12379")),
-        );
-        etcd.arg(format!("--listen-peer-urls=http://{address}:12380"));
         let cluster = Self {
             api: Mutex::new(None),
-            _etcd: Process::spawn(&mut etcd, &folder.path().join("etcd.log")),
+            etcd: Mutex::new(None),
             address,
             client: crate::http_client(Some(&certificate.ca)).build().unwrap(),
             folder,
         };
         write_kubeconfig(&cluster.kubeconfig(), &[cluster.context("lab", ADMIN_TOKEN)]);
+        cluster.start_etcd();
         cluster.start_api();
         cluster
     }
@@ -77,6 +72,36 @@ impl Cluster {
 
     pub fn serves_applications(&self) {
         until("applications are served", || self.get(APPLICATIONS).is_some());
+    }
+
+    fn start_etcd(&self) {
+        let (address, mut etcd) = (self.address, Command::new(tool("etcd")));
+        etcd.current_dir(&self.folder).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
+        etcd.args(
+            ["listen-client-urls", "advertise-client-urls"].map(|flag| format!("--{flag}=http://{address}:12379")),
+        );
+        etcd.arg(format!("--listen-peer-urls=http://{address}:12380"));
+        *self.etcd.lock() = Some(Process::spawn(&mut etcd, &self.file("etcd.log")));
+    }
+
+    pub fn back_up_etcd(&self) {
+        self.copy_while_stopped("etcd", "etcd-backup");
+    }
+
+    /// The cluster's version goes back with its content.
+    pub fn restore_etcd(&self) {
+        self.copy_while_stopped("etcd-backup", "etcd");
+    }
+
+    fn copy_while_stopped(&self, from: &str, to: &str) {
+        self.stop_api();
+        let mut etcd = self.etcd.lock().take().unwrap();
+        etcd.signal("TERM");
+        etcd.ends();
+        let _ = fs::remove_dir_all(self.file(to));
+        assert!(Command::new("cp").args(["-R", from, to]).current_dir(&self.folder).status().unwrap().success());
+        self.start_etcd();
+        self.start_api();
     }
 
     pub fn start_api(&self) {

@@ -44,7 +44,10 @@ impl Kind {
 
     fn page(&self, first: u32, limit: u32) -> String {
         let end = self.count.min(first.saturating_add(limit));
-        let metadata = json!({"resourceVersion": "1", "continue": (end < self.count).then(|| end.to_string())});
+        // A list shows the objects as they began, but a page of one is how the controller asks for the present version.
+        let version = if limit == 1 { self.events.borrow().len() + 1 } else { 1 };
+        let metadata =
+            json!({"resourceVersion": version.to_string(), "continue": (end < self.count).then(|| end.to_string())});
         json!({"apiVersion": "v1", "kind": "List", "metadata": metadata, "items": Value::from_iter((first..end).map(|n| self.object(n)))}).to_string()
     }
 
