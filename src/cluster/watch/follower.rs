@@ -19,8 +19,9 @@ use super::{
 use crate::cluster::client;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-/// In a longer absence etcd could be restored and then pass our version again, which no watch would show.
-const LONGEST_RESUMED_ABSENCE: Duration = Duration::from_secs(5);
+/// While we are away, etcd could be restored and then pass our version again, which no watch would show. So an absence
+/// that is longer than a list takes, within these bounds, is followed by a list.
+const RESUMED_ABSENCE: (Duration, Duration) = (Duration::from_millis(1500), Duration::from_secs(15));
 /// A list that took longer has a backlog of its own by the time that it ends.
 const FRESH_LIST: Duration = Duration::from_secs(2);
 /// A page that fails for longer may belong to a list that the server no longer has.
@@ -49,7 +50,8 @@ struct List {
     page: Option<Page>,
     /// Names the page that is being read. The first has none.
     token: Option<String>,
-    fresh_until: Option<Instant>,
+    began: Option<Instant>,
+    had_setback: bool,
     failing_since: Option<Instant>,
 }
 
@@ -74,8 +76,9 @@ pub struct Follower {
     /// What the reader has been told: `Listing` and not yet `Listed`; `Behind` and no end to it.
     is_listing: bool,
     is_behind: bool,
-    /// When a restore of etcd could last not have escaped us.
+    /// When the API server was last known to be there.
     last_contact: Instant,
+    longest_absence: Duration,
     patience: Duration,
     /// Set from a setback until a watch runs its full time.
     retry_at: Option<Instant>,
@@ -94,6 +97,7 @@ impl Follower {
             is_listing: false,
             is_behind: false,
             last_contact: Instant::now(),
+            longest_absence: RESUMED_ABSENCE.0,
             patience: SILENCE,
             retry_at: None,
             logged_cause: None,
@@ -158,7 +162,7 @@ impl Follower {
             if list.token.is_some() {
                 return Ok(None);
             }
-            (list.fresh_until, self.is_listing) = (Some(asked + FRESH_LIST), true);
+            (list.began, list.had_setback, self.is_listing) = (Some(asked), false, true);
             return Ok(Some(Change::Listing));
         };
         if let Some(object) = page.next().await? {
@@ -171,7 +175,9 @@ impl Follower {
         if list.token.is_some() {
             return Ok(None);
         }
-        let is_fresh = list.fresh_until > Some(Instant::now());
+        let took = list.began.map(|began| began.elapsed()).unwrap_or_default();
+        let is_fresh = took < FRESH_LIST && !list.had_setback;
+        self.longest_absence = took.clamp(RESUMED_ABSENCE.0, RESUMED_ABSENCE.1);
         (self.list, self.patience, self.last_contact) = (None, SILENCE, Instant::now());
         self.catch_up = (!is_fresh).then(CatchUp::default);
         Ok(is_fresh.then(|| self.announce_up_to_date()))
@@ -179,11 +185,13 @@ impl Follower {
 
     async fn open_watch(&mut self) -> Result<(), Setback> {
         wait_until(self.retry_at).await;
-        if self.last_contact.elapsed() > LONGEST_RESUMED_ABSENCE {
+        // With nothing amiss, a short absence is only the reader's pause.
+        if self.last_contact.elapsed() > if self.catch_up.is_some() { self.longest_absence } else { SILENCE } {
             return Err(Setback::LongAbsence);
         }
         let length = if self.catch_up.is_some() { SHORT_WATCH } else { WATCH_LENGTH };
         self.watch = Some(self.source.watch(&self.version, length).await?);
+        self.last_contact = Instant::now();
         if self.catch_up.as_ref().is_some_and(|catch_up| catch_up.target.is_none()) {
             self.start_probe();
         }
@@ -194,7 +202,7 @@ impl Follower {
         &mut self,
         event: Result<Option<WatchEvent<K>>, Failure>,
     ) -> Result<Option<Change<K>>, Setback> {
-        if let Some(watch) = self.watch.as_ref().filter(|_| !event.as_ref().is_err_and(Failure::is_timeout)) {
+        if let Some(watch) = self.watch.as_ref().filter(|_| event.is_ok()) {
             self.last_contact = watch.ends.min(Instant::now());
         }
         let (object, change): (_, fn(K) -> Change<K>) = match event? {
@@ -254,7 +262,7 @@ impl Follower {
                 if was_watching {
                     self.last_contact = now;
                 }
-                self.list.is_none() && length > LONGEST_RESUMED_ABSENCE
+                self.list.is_none() && length > self.longest_absence
             }
             Setback::Failed(failure) => {
                 retry_at = retry_at.max(now + failure.retry_after);
@@ -265,7 +273,9 @@ impl Follower {
                     (Some(410), _) => true,
                     // A server that is merely busy must not be given a whole list to serve.
                     (Some(429), _) => {
-                        self.last_contact = retry_at;
+                        if now <= self.last_contact + self.longest_absence {
+                            self.last_contact = retry_at;
+                        }
                         false
                     }
                     (_, Some(list)) => now - *list.failing_since.get_or_insert(now) > LONGEST_PAGE_FAILURE,
@@ -278,7 +288,7 @@ impl Follower {
         if must_list {
             self.list = Some(List::default());
         } else if let Some(list) = &mut self.list {
-            (list.page, list.fresh_until) = (None, None);
+            (list.page, list.had_setback) = (None, true);
         }
     }
 

@@ -148,12 +148,11 @@ async fn after_a_refused_watch_the_backlog_comes_before_caught_up() {
 
 #[tokio::test]
 async fn a_freeze_is_told_before_anything_that_waited() {
-    let backlog = || vec![event("DELETED", "a", 7), event("ADDED", "c", 8)];
-    let watches = [Answer::Events([vec![event("ADDED", "b", 6)], backlog()].concat()), Answer::Events(backlog())];
-    let mut story = Story::new([page(&["a"], 5, "")], watches, 8);
+    let watch = Answer::Events(vec![event("ADDED", "b", 6), event("DELETED", "a", 7), event("ADDED", "a", 8)]);
+    let mut story = Story::new([page(&["a"], 5, ""), page(&["a", "b"], 8, "")], [watch], 8);
     story.goes("Listing +a Listed +b").await;
     std::thread::sleep(Duration::from_millis(2200));
-    story.goes("Behind -a +c CaughtUp").await;
+    story.goes("Behind Listing +a +b Listed").await;
 }
 
 #[tokio::test]
@@ -175,7 +174,7 @@ async fn a_version_that_has_gone_back_brings_a_new_list() {
 
 #[tokio::test]
 async fn a_long_outage_brings_a_new_list_even_if_the_version_is_ahead_of_ours() {
-    let away = Answer::Refusal { code: 503, retry_after: 6 };
+    let away = Answer::Refusal { code: 503, retry_after: 2 };
     let mut story = Story::new([page(&["a"], 500, ""), page(&["b"], 600, "")], [away], 600);
     story.goes("Listing +a Listed Behind Listing +b Listed").await;
 }
