@@ -124,7 +124,9 @@ impl Kubeconfig {
             cluster.server.as_ref().with_context(|| format!("the cluster {:?} has no server", context.cluster))?;
         let (roots, insecure) = (roots(&cluster)?, cluster.insecure_skip_tls_verify == Some(true));
         let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
-        let scheme = if roots.is_some() || insecure || has_certificate { "https" } else { "http" };
+        let has_own = has_certificate || user.token.is_some() || user.token_file.is_some() || user.username.is_some();
+        // A bare `localhost:8001` is plain HTTP, as for kubectl, but a guess must not send credentials in the clear.
+        let scheme = if roots.is_some() || insecure || has_own || user.exec.is_some() { "https" } else { "http" };
         let mut config = Config::new(with_scheme(server, scheme).parse().context("the cluster's server is no URL")?);
         config.proxy_url =
             proxy::choose(cluster.proxy_url.as_deref(), &config.cluster_url, |name| env::var(name).ok())?;
@@ -134,7 +136,6 @@ impl Kubeconfig {
         config.accept_invalid_certs = insecure;
         config.tls_server_name = cluster.tls_server_name.clone();
 
-        let has_own = has_certificate || user.token.is_some() || user.token_file.is_some() || user.username.is_some();
         let credentials = match user.exec.take().filter(|_| !has_own) {
             Some(exec) => Source::Plugin(self.plugins.shared(exec, &cluster)?),
             None => Source::Files(Box::new(user.clone())),

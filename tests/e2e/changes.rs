@@ -1,1 +1,192 @@
-//! Previewing, staging and undoing a change across sites.
+//! Previewing, staging and pruning a change across sites.
+
+use std::fs;
+
+use lab::{
+    Site, app_path,
+    cluster::{ADMIN_TOKEN, Context, write_kubeconfig},
+    ip, manifest_of_app, until,
+};
+use serde_json::{Value, json};
+
+use crate::{running, site};
+
+/// Selects `app` in the context's namespace.
+fn application(name: &str, app: &str) -> Value {
+    let spec = json!({"appNamespace": null, "podSelector": {"matchLabels": {"app": app}}});
+    manifest_of_app(name, &json!({"metadata": {"namespace": null}, "spec": spec}))
+}
+
+fn object(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}})
+}
+
+/// Makes each of these namespaces a context, and the first the current one.
+fn contexts(site: &Site, names: &[&str]) {
+    let context = |name: &&str| Context { namespace: Some(name.to_string()), ..site.context(name, ADMIN_TOKEN) };
+    write_kubeconfig(&site.kubeconfig(), &Vec::from_iter(names.iter().map(context)));
+}
+
+/// Returns both outputs.
+#[track_caller]
+fn exits(code: i32, site: &Site, command: &str, objects: &[Value]) -> String {
+    let (input, mut arguments) = (site.file("input.json"), Vec::from_iter(command.split(' ')));
+    fs::write(&input, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).unwrap();
+    arguments.extend(["-f", input.to_str().unwrap()]);
+    let ran = site.binary().command(&arguments).output().unwrap();
+    let output = String::from_utf8([ran.stdout, ran.stderr].concat()).unwrap();
+    assert_eq!(ran.status.code(), Some(code), "{output}");
+    output
+}
+
+#[track_caller]
+fn says(output: &str, words: &[&str]) {
+    assert!(words.iter().all(|words| output.matches(words).count() == 1), "expected once each {words:?}:\n{output}");
+}
+
+#[test]
+fn diff_shows_fields_and_pods_once_for_like_sites_and_changes_nothing() {
+    let (site, cnf, _controller) = running([1]);
+    [("a/web", 2), ("b/web", 3), ("c/web-1", 4), ("c/web-2", 5)].iter().for_each(|(name, n)| site.pod(name, *n));
+    contexts(&site, &["a", "b", "c"]);
+    let (right, typo) = ([application("web", "web")], [application("web", "wbe")]);
+    says(&exits(1, &site, "diff", &right), &["create SdewanApplication web", "1 pod would gain steering: a/web"]);
+    exits(0, &site, "apply --all-contexts", &right);
+    assert_eq!(exits(0, &site, "diff --all-contexts", &right), "a, b, c: no change\n");
+    let before = site.get(&app_path("a/web"));
+    says(
+        &exits(1, &site, "diff --all-contexts --max-parallel=1", &typo),
+        &[
+            "a, b, c:\n  change SdewanApplication web\n    ~ spec.podSelector.matchLabels.app: \"web\" -> \"wbe\"\n  Effect",
+            "each of a, b, with examples from the first:\n    1 pod would lose steering: a/web\n",
+            "on c:\n    2 pods would lose steering: c/web-1, c/web-2\n",
+        ],
+    );
+    assert_eq!(site.get(&app_path("a/web")), before);
+    cnf.never_dropped(1..=5);
+
+    contexts(&site, &["a", "nowhere"]);
+    says(&exits(2, &site, "diff --all-contexts", &typo), &["would lose", "1 of 2 sites fell short"]);
+    exits(2, &site, "diff", &[object("ConfigMap", "")]);
+    exits(2, &site, "diff --context=b*", &typo);
+}
+
+#[test]
+fn diff_judges_pods_as_the_controller_would() {
+    let (site, _cnf, _controller) = running([1, 2]);
+    let _other = site.cnf("cnf2");
+    site.label_pod("web-2", json!({"tier": "front"}));
+    site.pod_with("host", 3, json!({"spec": {"hostNetwork": true}}));
+    site.pod("tenant/web", 4);
+    let diff = |name, changes| exits(1, &site, "diff", &[manifest_of_app(name, &changes)]);
+    says(&diff("web", json!({"spec": {"cnfPurpose": "cnf2"}})), &["2 pods would change steering"]);
+    says(&diff("web", json!({"spec": {"cnfPurpose": "cfn1"}})), &["2 pods would lose steering", "no CNF has"]);
+    says(&diff("web", json!({"spec": {"appNamespace": ""}})), &["1 pod would gain steering: tenant/web"]);
+    says(&diff("tenant/all", json!({"spec": {"appNamespace": "default"}})), &["only in its own namespace"]);
+
+    site.app_with("front", json!({"spec": {"podSelector": {"matchLabels": {"tier": "front"}}}}));
+    says(&diff("web", json!({"spec": {"appNamespace": "empty"}})), &["1 pod would lose steering: default/web-1\n"]);
+
+    site.app_with("wan", json!({"spec": {"appNamespace": null, "namespaceSelector": {"matchLabels": {"wan": "on"}}}}));
+    let mut tenant = object("Namespace", "tenant");
+    tenant["metadata"]["labels"] = json!({"wan": "on"});
+    says(&exits(1, &site, "diff", &[tenant]), &["+ metadata.labels.wan", "1 pod would gain steering: tenant/web"]);
+}
+
+#[test]
+fn diff_hides_secrets_and_shows_what_cannot_be_checked_yet() {
+    let site = site();
+    site.secret("account", "password", "Zq7old");
+    let secret = |namespace: &str, password: &str| {
+        let mut secret = object("Secret", "account");
+        (secret["metadata"]["namespace"], secret["stringData"]) = (namespace.into(), json!({"password": password}));
+        secret
+    };
+    exits(0, &site, "diff", &[secret("default", "Zq7old")]);
+    let output =
+        exits(1, &site, "diff", &[secret("default", "Zq7new"), secret("new", "Zq7"), object("Namespace", "new")]);
+    says(&output, &["~ data.password", "create Namespace new", "create Secret new/account (as written"]);
+    assert!(!output.contains("Zq7") && !output.contains("WnE3"), "{output}");
+}
+
+#[test]
+fn a_staged_apply_stops_at_a_site_that_loses_its_pods_unless_that_is_allowed() {
+    let (site, cnf, _controller) = running([1]);
+    site.namespace("edge-1");
+    [("edge-2/web", 2), ("edge-3/web", 3), ("hub/web", 4)].iter().for_each(|(name, n)| site.pod(name, *n));
+    contexts(&site, &["hub", "edge-1", "edge-2", "edge-3"]);
+    exits(0, &site, "apply --all-contexts --max-parallel=2", &[application("web", "web")]);
+    let typo = [application("web", "wbe")];
+    let output = exits(1, &site, "apply --context=edge-*,hub --max-parallel=1", &typo);
+    says(&output, &["Done: edge-1\n", "Failed: edge-2\n", "Left untouched: edge-3, hub\n"]);
+    assert!(output.contains("from 1 pod to none") && cnf.steered() == [1, 3, 4].map(ip).into(), "{output}");
+    exits(0, &site, "apply --context=edge-3 --max-parallel=1 --allow-unsteering", &typo);
+    exits(0, &site, "apply --context=hub", &typo);
+    assert_eq!(cnf.steered(), [ip(1)].into());
+    says(&exits(1, &site, "apply --max-parallel=1 --no-wait", &typo), &["drop --no-wait"]);
+}
+
+#[test]
+fn pruning_keeps_the_rule_of_a_pod_that_moves_and_spares_what_it_must() {
+    let (site, cnf, _controller) = running([1]);
+    [("a/web", 2), ("b/web", 3)].iter().for_each(|(name, n)| site.pod(name, *n));
+    contexts(&site, &["a", "b"]);
+    let first = [object("Namespace", "shop"), object("ConfigMap", "old"), application("old", "web")];
+    exits(0, &site, "apply --all-contexts --group=g", &first);
+    exits(0, &site, "apply --group=other", &[object("ConfigMap", "other")]);
+    says(&exits(1, &site, "apply --group=g --prune", &[]), &["no objects"]);
+    says(&exits(1, &site, "apply --prune", &first), &["needs --group"]);
+    assert_eq!(exits(0, &site, "diff --group=g --prune", &first), "a: no change\n");
+
+    let (renamed, everywhere) = ([application("new", "web")], "--all-contexts --group=g --prune");
+    let output = exits(1, &site, &format!("diff {everywhere}"), &renamed);
+    says(&output, &["a, b:", "prune SdewanApplication old", "prune ConfigMap old", "no pod's steering would change"]);
+    says(&exits(0, &site, &format!("apply {everywhere} --dry-run"), &renamed), &["b: would prune ConfigMap old"]);
+    let output = exits(1, &site, &format!("apply {everywhere} --max-parallel=1"), &[application("new", "wbe")]);
+    assert!(output.contains("nothing was pruned") && site.get(&app_path("a/old")).is_some(), "{output}");
+
+    exits(0, &site, &format!("apply {everywhere} --max-parallel=1"), &renamed);
+    cnf.never_dropped(1..=3);
+    let left = ["a/old", "b/old", "a/new", "b/new"].map(|name| site.get(&app_path(name)).is_some());
+    let maps = ["old", "other"].map(|name| site.get(&format!("/api/v1/namespaces/a/configmaps/{name}")).is_some());
+    assert_eq!((left, maps), ([false, false, true, true], [false, true]));
+    assert_eq!(site.get("/api/v1/namespaces/shop").unwrap()["status"]["phase"], "Active");
+}
+
+#[test]
+fn delete_previews_spares_namespaces_and_finds_kinds_of_every_version() {
+    let (site, cnf, _controller) = running([1, 2]);
+    let mut objects = vec![object("Namespace", "shop"), application("web", "web")];
+    for (kind, version) in [("Gadget", "v1"), ("Widget", "v1alpha1")] {
+        let (plural, schema) = (kind.to_lowercase() + "s", json!({"openAPIV3Schema": {"type": "object"}}));
+        let spec = json!({
+            "group": "example.com", "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        });
+        let crd = json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": spec});
+        site.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd);
+        until("the kind is listed", || site.get(&format!("/apis/example.com/{version}")).is_some());
+        objects.push(json!({"apiVersion": format!("example.com/{version}"), "kind": kind, "metadata": {"name": "it"}}));
+    }
+    exits(0, &site, "apply --group=g", &objects);
+    let preview = site.cli(&["delete", "--group=g", "--dry-run"]).succeeds();
+    says(&preview, &["Widget it", "Gadget it", "SdewanApplication web", "Namespace shop", "2 pods would lose"]);
+    assert_eq!(exits(0, &site, "delete --dry-run", &objects), preview);
+    cnf.never_dropped([1, 2]);
+    says(&site.cli(&["delete", "--group=g", "--keep-namespaces"]).succeeds(), &["deleted 3 objects"]);
+    assert!(cnf.steered().is_empty());
+    assert_eq!(site.get("/api/v1/namespaces/shop").unwrap()["status"]["phase"], "Active");
+}
+
+#[test]
+fn lists_that_are_long_or_large_are_read_whole_in_pages() {
+    let site = site();
+    let _cnf = site.cnf("cnf1");
+    let padding = json!({"metadata": {"annotations": {"padding": "x".repeat(200_000)}}});
+    (1..=30).for_each(|n| site.pod_with(&format!("web-{n}"), n, padding.clone()));
+    says(&exits(1, &site, "diff", &[application("web", "web")]), &["30 pods would gain"]);
+    (0..260).for_each(|n| site.app(&format!("app-{n}")));
+    assert_eq!(site.cli(&["status"]).succeeds().lines().count(), 261);
+    let rows: Value = serde_json::from_str(&site.cli(&["status", "-o=json"]).succeeds()).unwrap();
+    assert_eq!(rows["items"].as_array().unwrap().len(), 260);
+}

@@ -1,11 +1,16 @@
 //! `apply`, `status` and `delete` across clusters.
 
-use std::{fs, net::TcpListener};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
+    time::{Duration, Instant},
+};
 
 use lab::{
     Cluster, Process, Program, Site, app_path,
     cluster::{ADMIN_TOKEN, Context, write_kubeconfig},
-    ip, manifest_of_app, until_it,
+    ip, manifest_of_app, until, until_it,
 };
 use serde_json::{Value, json};
 
@@ -208,4 +213,45 @@ fn a_change_of_label_is_waited_for_and_an_invalid_application_can_be_deleted() {
     run(&["apply", "-f", "-", "--timeout=5s"], typo).fails_with("No Deployment has the label");
     run(&["delete", "-f", "-"], json!({"spec": null})).succeeds();
     assert!(site.get(&app_path("web")).is_none());
+}
+
+#[test]
+fn a_write_that_a_webhook_holds_succeeds_and_a_site_that_falls_silent_is_noticed() {
+    let site = site();
+    let webhook = site.slow_webhook(&["sdewanapplications"], &["default"], Duration::from_secs(14));
+    let output = site.cli(&["apply", "-f", SAMPLE, "--no-wait"]).succeeds();
+    assert!(output.contains("slow to answer") && !output.contains("unreachable") && webhook.delayed() == 1, "{output}");
+
+    let mut delete = Background::start(&site, &site.binary(), &["delete", "-f", SAMPLE]);
+    until("the request is with the webhook", || webhook.delayed() == 2);
+    site.signal_api("STOP");
+    delete.says(&["unreachable: no answer in time"]);
+    webhook.set_delay(Duration::ZERO);
+    site.signal_api("CONT");
+    assert!(delete.0.ends().success());
+}
+
+#[test]
+fn a_busy_server_is_asked_again_no_sooner_than_it_says() {
+    let (folder, server) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let cluster = json!({"server": format!("http://{}", server.local_addr().unwrap())});
+    let kubeconfig = folder.path().join("config");
+    write_kubeconfig(&kubeconfig, &[Context { name: "busy".into(), cluster, token: "any".into(), namespace: None }]);
+    let answer = |status: &str, body: &str| {
+        let (mut socket, _) = server.accept().unwrap();
+        let (mut reader, asked) = (BufReader::new(socket.try_clone().unwrap()), Instant::now());
+        reader.by_ref().lines().find(|line| line.as_ref().unwrap().is_empty());
+        write!(socket, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
+        asked
+    };
+    for arguments in [&["status"][..], &["apply", "--no-wait", "-f", SAMPLE], &["delete", "-f", SAMPLE, "--dry-run"]] {
+        let mut command = Program::new(BINARY).env("KUBECONFIG", &kubeconfig).command(arguments);
+        let mut process = Process::spawn(&mut command, &folder.path().join("log"));
+        let refused = answer("429 Too Many Requests\r\nRetry-After: 2", "Too many requests");
+        let status = if arguments[0] == "delete" { "404 Not Found" } else { "200 OK" };
+        assert!(answer(status, r#"{"metadata": {}}"#) - refused >= Duration::from_secs(2));
+        assert!(process.ends().success());
+    }
 }

@@ -139,10 +139,27 @@ fn many_sites(stages: &[Stage], program: &Program) {
     heading("It came back, and every site steers its pods");
     assert!(show(program, "sdewan-sync", "status --all-contexts"));
     down.show_rules([1, 2]);
+    a_typo(stages, program);
     heading("Deleting succeeds once every CNF is clear");
     assert!(show(program, "sdewan-sync", "delete --group demo --all-contexts"));
     assert!(stages.iter().all(|stage| stage.cnf.steered().is_empty()));
     down.show_rules([]);
+}
+
+fn a_typo(stages: &[Stage], program: &Program) {
+    let (sample, typo) =
+        (std::fs::read_to_string(lab::project_root().join(SAMPLE)).unwrap(), stages[0].site.file("typo.yaml"));
+    std::fs::write(&typo, sample.replace("app: web", "app: wbe")).unwrap();
+    let typo = typo.strip_prefix(lab::project_root()).unwrap_or(&typo).display();
+    let everywhere = "--context site-* --group demo";
+    heading("The selector is mistyped. A diff shows what that would do");
+    assert!(!show(program, "sdewan-sync", &format!("diff -f {typo} {everywhere}")));
+    heading("It is applied all the same, in stages, and stops at the first site");
+    assert!(!show(program, "sdewan-sync", &format!("apply -f {typo} {everywhere} --max-parallel 1")));
+    stages[1..].iter().for_each(|stage| stage.cnf.never_dropped([1, 2]));
+    heading("Applying the earlier file undoes it");
+    assert!(show(program, "sdewan-sync", &format!("apply -f {SAMPLE} {everywhere} --max-parallel 1")));
+    stages[0].show_rules([1, 2]);
 }
 
 /// Reports its containers as running, at the address that it has or else at the nth.

@@ -1,4 +1,4 @@
-//! `apply` across 200 contexts on two real API servers, with and without dead ones.
+//! `apply` across 200 contexts on two real API servers, with and without dead ones, and `diff`.
 
 use std::{
     net::TcpListener,
@@ -30,6 +30,26 @@ pub fn run(binary: &Path, results: &mut Results) {
     results.add("apply to 200 contexts, 20 dead: the live ones done", with_dead / all_live, "x", Some(1.25), detail);
     let memory = runs.iter().map(|(_, memory)| *memory).fold(0.0, f64::max);
     results.add("Peak RSS of that apply", memory, "MiB", Some(100.0), String::new());
+    let (seconds, memory) = diff(&sites);
+    results.add("Peak RSS of diff over 200 contexts", memory, "MiB", Some(100.0), format!("{seconds:.1} s"));
+}
+
+/// Seconds and peak memory, for a change that makes each site list its applications and pods.
+fn diff(sites: &[Site; 2]) -> (f64, f64) {
+    let [kubeconfig, manifest, log] = ["run-0.kubeconfig", "diff.json", "diff.log"].map(|name| sites[0].file(name));
+    let typo = json!({"appNamespace": null, "podSelector": {"matchLabels": {"app": "wbe"}}});
+    let typo = manifest_of_app("run-0", &json!({"metadata": {"namespace": null}, "spec": typo}));
+    std::fs::write(&manifest, typo.to_string()).unwrap();
+    let mut command = sites[0].binary().env("KUBECONFIG", kubeconfig).command(&["diff", "--all-contexts", "-f"]);
+    let (start, mut memory) = (Instant::now(), 0.0);
+    let mut process = Process::spawn(command.arg(manifest), &log);
+    while process.exit_status().is_none() {
+        memory = process.peak_memory().unwrap_or(memory);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let output = std::fs::read_to_string(&log).unwrap();
+    assert!(process.ends().code() == Some(1) && output.matches("wbe").count() == 1, "{output}");
+    (start.elapsed().as_secs_f64(), memory)
 }
 
 /// Seconds until the live sites are done, and peak memory.
