@@ -35,6 +35,29 @@ fn wait_follows_the_kubelets_link_and_takes_only_a_value_for_this_sandbox() {
 }
 
 #[test]
+fn wait_says_how_to_opt_out_and_then_becomes_the_command() {
+    let volume = tempfile::tempdir().unwrap();
+    let (file, log) = (volume.path().join("steered"), volume.path().join("log"));
+    let flag = format!("--file={}", file.display());
+    let script = ["wait", &flag, "--timeout=never", "--", "sh", "-c", "echo \"$$ ran $1\"; exit 7", "sh", "--help me"];
+    let mut waiting = Process::spawn(&mut program().command(&script), &log);
+    let said = || fs::read_to_string(&log).unwrap();
+    lab::until("it says how to opt out", || said().contains("sdewan.akraino.org/wait=false"));
+    assert!(!said().contains(" ran "));
+    fs::write(&file, "10.244.0.1").unwrap();
+    assert_eq!(waiting.ends().code(), Some(7));
+    assert!(said().contains(&format!("{} ran --help me", waiting.id())), "{}", said());
+    program().run(&["wait", &flag, "--", "/absent"]).fails_with("cannot run /absent");
+}
+
+#[test]
+fn wait_runs_its_command_after_a_timeout_only_if_it_fails_open() {
+    let run = |flags: &[&str]| program().run(&[&["wait", "--file=/absent"], flags, &["--", "echo", "ran"]].concat());
+    assert!(!run(&["--timeout=50ms"]).fails_with("not steered").contains("ran\n"));
+    assert_eq!(run(&["--timeout=50ms", "--fail-open"]).succeeds(), "ran\n");
+}
+
+#[test]
 fn a_missing_or_broken_kubeconfig_names_the_fix_and_shows_no_token() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "users:\n- name: a\n  user: {token: Zq7secret\n").unwrap();
@@ -49,6 +72,7 @@ fn a_bad_flag_or_variable_is_refused_by_name() {
     program().run(&["run", "--check-interval=soon"]).fails_with("such as 30, 30s");
     program().env("SDEWAN_SYNC_SECONDARY_CIDRS", "10.0.0.0").run(&["run"]).fails_with("--secondary-cidrs");
     program().run(&["run", "--cnf-namespaces=Edge"]).fails_with("--cnf-namespaces");
+    program().run(&["run", "--inject-timeout=soon"]).fails_with("expected never, or a time");
     program().run(&["release"]).fails_with("--keep-rules|--remove-rules");
     program().run(&["explain", "../secrets/x"]).fails_with("expected a Kubernetes name");
 }

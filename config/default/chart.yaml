@@ -469,9 +469,9 @@ rules:
     resources: [sdewanapplications/status]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [pods, namespaces]
+    resources: [pods, namespaces, nodes]
     verbs: [list, watch]
-  # The readiness gate and its annotation.
+  # The readiness gates and the annotation.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -485,6 +485,15 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # For `release`, which looks for a controller at work in any namespace.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [sdewan-sync]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: ["sdewan-sync"]
+    verbs: [get, list, watch, patch]
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -551,7 +560,24 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [sdewan-sync]
-    verbs: [get, update]
+    verbs: [get, update, patch]
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sdewan-sync-webhook
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # `create` can be held to one name, because the Secret is made by server-side apply.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [sdewan-sync-webhook]
+    verbs: [get, list, watch, create, patch]
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -609,6 +635,25 @@ subjects:
   - kind: ServiceAccount
     name: sdewan-sync
     namespace: "sdewan-system"
+---
+# Source: sdewan-sync/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sdewan-sync-webhook
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: sdewan-sync-webhook
+subjects:
+  - kind: ServiceAccount
+    name: sdewan-sync
+    namespace: "sdewan-system"
 
 ---
 # Source: sdewan-sync/templates/service.yaml
@@ -634,6 +679,25 @@ spec:
       targetPort: metrics
 
 ---
+# Source: sdewan-sync/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: sdewan-sync-webhook
+  namespace: "sdewan-system"
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+  ports:
+    - name: webhook
+      port: 443
+      targetPort: webhook
+---
 # Source: sdewan-sync/templates/deployment.yaml
 apiVersion: apps/v1
 kind: Deployment
@@ -648,6 +712,10 @@ spec:
   replicas: 1
   strategy:
     type: RollingUpdate
+    # The defaults, spelled out: server-side apply removes only what it set, and Recreate forbids them.
+    rollingUpdate:
+      maxSurge: 25%
+      maxUnavailable: 25%
   selector:
     matchLabels:
       app.kubernetes.io/name: sdewan-sync
@@ -655,9 +723,9 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: sdewan-sync
         app.kubernetes.io/name: sdewan-sync
-        app.kubernetes.io/instance: "sdewan-sync"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: 0.1.0
     spec:
       serviceAccountName: sdewan-sync
       enableServiceLinks: false
@@ -680,11 +748,20 @@ spec:
             - --log-format=text
             - --leader-elect
             - --leader-election-namespace=sdewan-system
+            - --webhook-configuration=sdewan-sync
+            - --webhook-namespace=sdewan-system
+            - --inject-pull-policy=IfNotPresent
+          env:
+            # A variable and not a flag, so that kustomize's `images` can find it.
+            - name: SDEWAN_SYNC_INJECT_IMAGE
+              value: "localhost/sdewan-sync:0.1.0"
           ports:
             - name: metrics
               containerPort: 8080
             - name: probes
               containerPort: 8081
+            - name: webhook
+              containerPort: 9443
           livenessProbe:
             httpGet:
               path: /healthz
@@ -694,7 +771,7 @@ spec:
             httpGet:
               path: /readyz
               port: probes
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
           resources:
             limits:
@@ -707,3 +784,101 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+
+---
+# Source: sdewan-sync/templates/webhook.yaml
+# The controller makes the certificate and writes each caBundle, so this is the same whenever it is rendered.
+# Selectors cannot say "or", so there is one entry for a namespace's label and one for a pod's own.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: sdewan-sync
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: namespace.wait.sdewan.akraino.org
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: sdewan-sync-webhook
+        namespace: "sdewan-system"
+        path: /inject
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
+        - {key: sdewanPurpose, operator: DoesNotExist}
+        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["false"]}
+  - name: pod.wait.sdewan.akraino.org
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: sdewan-sync-webhook
+        namespace: "sdewan-system"
+        path: /inject
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
+        - {key: sdewanPurpose, operator: DoesNotExist}
+        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}
+  - name: namespace.cnf.sdewan.akraino.org
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: sdewan-sync-webhook
+        namespace: "sdewan-system"
+        path: /inject
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
+        - {key: sdewanPurpose, operator: Exists}
+        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["false"]}
+  - name: pod.cnf.sdewan.akraino.org
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: sdewan-sync-webhook
+        namespace: "sdewan-system"
+        path: /inject
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
+        - {key: sdewanPurpose, operator: Exists}
+        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}

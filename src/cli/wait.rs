@@ -1,8 +1,11 @@
 //! `wait`: holds a pod's start until its annotation says that it is steered. Needs no token and no network.
 
 use std::{
+    ffi::OsString,
     net::IpAddr,
+    os::unix::process::CommandExt,
     path::PathBuf,
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -15,7 +18,12 @@ use crate::{
 };
 
 /// The kubelet swaps a link to update the file, so it is opened afresh each time.
-const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(10);
+/// A pod that is not steered by then may wait for days, and should not keep a core awake.
+const SLOW_AFTER: Duration = Duration::from_secs(30);
+const SLOW_POLL: Duration = Duration::from_millis(250);
+/// Stands for an address in a release that must hold in every sandbox, because no controller is left to renew it.
+const ANY_ADDRESS: &str = "any";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,8 +31,8 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     file: PathBuf,
 
-    /// How long to wait
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = super::duration)]
+    /// How long to wait: a time, or never to give up
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]
     timeout: Duration,
 
     /// The pod's current addresses. A value that has none of them is from another sandbox, and is not accepted
@@ -34,6 +42,18 @@ pub struct Args {
     /// On timeout, let the pod start anyway
     #[arg(long)]
     fail_open: bool,
+
+    /// A command to become afterwards, in place of an init container
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    if text == "never" {
+        Ok(Duration::MAX)
+    } else {
+        super::duration(text).map_err(|fault| format!("{fault}; or never"))
+    }
 }
 
 fn words(value: &str) -> impl Iterator<Item = &str> {
@@ -44,6 +64,7 @@ fn accept(value: &str, addresses: &[IpAddr]) -> Result<(), String> {
     if words(value).next().is_none() {
         Err("is empty".into())
     } else if addresses.is_empty()
+        || [ANY_ADDRESS, api::RELEASED].iter().all(|wanted| words(value).any(|word| word == *wanted))
         || words(value).filter_map(|word| word.parse().ok()).any(|it| addresses.contains(&it))
     {
         Ok(())
@@ -52,15 +73,32 @@ fn accept(value: &str, addresses: &[IpAddr]) -> Result<(), String> {
     }
 }
 
+/// For whoever finds the pod stuck, and runs `kubectl logs`.
+fn explanation() -> String {
+    format!(
+        "waiting until this pod is steered. If this lasts, then no SdewanApplication selects the pod, or its CNF or \
+         the controller is not ready: the condition {} in `kubectl describe pod`, or `sdewan-sync explain POD`, says \
+         which. To opt out, put the label sdewan.akraino.org/wait=false in the pod's template, or take out a `wait` \
+         that was written there by hand, and create the pod again",
+        api::STEERED
+    )
+}
+
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
+        self.wait().await?;
+        let Some((program, arguments)) = self.command.split_first() else { return Ok(()) };
+        Err(Command::new(program).args(arguments).exec()).with_context(|| format!("cannot run {}", program.display()))
+    }
+
+    async fn wait(&self) -> anyhow::Result<()> {
         let parse =
             |word: &str| word.parse().with_context(|| format!("--address or POD_IPS: \"{word}\" is no address"));
         let addresses: Vec<IpAddr> =
             self.address.iter().flat_map(|it| words(it)).map(parse).collect::<Result<_, _>>()?;
         // As a container's first process, this one would otherwise ignore SIGTERM.
         let mut terminate = signal(SignalKind::terminate())?;
-        let deadline = Instant::now() + self.timeout;
+        let (start, mut has_explained) = (Instant::now(), false);
         let fault = loop {
             let read = std::fs::read_to_string(&self.file).map_err(|error| format!("cannot be read ({error})"));
             match read.and_then(|value| accept(&value, &addresses).map(|()| value)) {
@@ -70,9 +108,13 @@ impl Args {
                     eprintln!("{outcome}: {}", excerpt(value.trim(), 100));
                     return Ok(());
                 }
-                Err(fault) if Instant::now() >= deadline => break fault,
-                Err(_) if tokio::time::timeout(POLL, terminate.recv()).await.is_ok() => bail!("stopped while waiting"),
+                Err(fault) if start.elapsed() >= self.timeout => break fault,
+                Err(_) if !std::mem::replace(&mut has_explained, true) => eprintln!("{}", explanation()),
                 Err(_) => {}
+            }
+            let pause = if start.elapsed() < SLOW_AFTER { POLL } else { SLOW_POLL };
+            if tokio::time::timeout(pause, terminate.recv()).await.is_ok() {
+                bail!("stopped while waiting");
             }
         };
         let message = format!(
@@ -97,10 +139,10 @@ mod tests {
     #[test]
     fn only_a_value_for_this_sandbox_is_accepted() {
         let own: [IpAddr; 2] = ["10.0.0.1".parse().unwrap(), "fd00::1".parse().unwrap()];
-        for value in ["10.0.0.1", "10.0.0.1\n", "fd00:0::1,192.168.0.9", "10.0.0.1,released"] {
+        for value in ["10.0.0.1", "10.0.0.1\n", "fd00:0::1,192.168.0.9", "10.0.0.1,released", ",any,released"] {
             assert_eq!(accept(value, &own), Ok(()), "{value}");
         }
-        for value in ["", " \n", "10.0.0.10", "110.0.0.1", "released", "10.0.0.2,released"] {
+        for value in ["", " \n", "10.0.0.10", "110.0.0.1", "released", "10.0.0.2,released", "any"] {
             assert!(accept(value, &own).is_err(), "{value}");
         }
         assert_eq!(accept("10.0.0.2", &[]), Ok(()));

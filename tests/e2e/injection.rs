@@ -1,1 +1,197 @@
-//! The admission webhook.
+//! The webhook as the chart sets it up, called by a real API server. Only its Service is stood in for, by a URL.
+
+use std::net::{SocketAddr, TcpStream};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lab::{Controller, Site, block_on, until, until_it};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::install::{bare_site, install, run_as_installed_at, webhook_address};
+
+pub const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/sdewan-sync";
+const SECRET: &str = "/api/v1/namespaces/sdewan-system/secrets/sdewan-sync-webhook";
+const WAIT: &str = "sdewan.akraino.org/wait";
+
+fn set_client_config(site: &Site, config: &Value) {
+    let names = site.get(CONFIGURATION).unwrap()["webhooks"].take();
+    let webhooks: Vec<_> =
+        names.as_array().unwrap().iter().map(|it| json!({"name": it["name"], "clientConfig": config})).collect();
+    site.patch_strategically(CONFIGURATION, json!({"webhooks": webhooks}));
+}
+
+/// With the namespace `shop`, which has the label.
+fn injecting(values: &[&str]) -> (Site, SocketAddr, Controller) {
+    let (site, address) = (bare_site(), webhook_address());
+    install(&site, values).succeeds();
+    set_client_config(&site, &json!({"service": null, "url": format!("https://{address}/inject")}));
+    label(&site, "shop", json!({WAIT: "true"}));
+    let controller = run_as_installed_at(&site, address);
+    injects(&site);
+    (site, address, controller)
+}
+
+fn label(site: &Site, namespace: &str, labels: Value) {
+    site.namespace(namespace);
+    site.patch(&format!("/api/v1/namespaces/{namespace}"), json!({"metadata": {"labels": labels}}));
+}
+
+/// What the API server would make of the pod, or why it refuses.
+fn admit(site: &Site, namespace: &str, changes: Value) -> Result<Value, String> {
+    let mut pod =
+        json!({"metadata": {"generateName": "web-"}, "spec": {"containers": [{"name": "main", "image": "a"}]}});
+    json_patch::merge(&mut pod, &changes);
+    match site.request(Method::POST, &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), Some(&pod)) {
+        (201, pod) => Ok(pod),
+        (_, refusal) => Err(refusal["message"].to_string()),
+    }
+}
+
+fn gate(site: &Site, namespace: &str, changes: Value) -> Result<String, String> {
+    let pod = admit(site, namespace, changes)?;
+    let gate = pod["spec"]["readinessGates"][0]["conditionType"].as_str().unwrap_or("none");
+    Ok(gate.trim_start_matches("sdewan.akraino.org/").into())
+}
+
+fn labelled(labels: Value) -> Value {
+    json!({"metadata": {"labels": labels}})
+}
+
+#[track_caller]
+fn injects(site: &Site) {
+    injects_into(site, &json!({}));
+}
+
+#[track_caller]
+fn injects_into(site: &Site, pod: &Value) {
+    let _ = until_it("a pod is injected", || gate(site, "shop", pod.clone()), |gate| gate.as_deref() == Ok("steered"));
+}
+
+fn stored_certificate(site: &Site) -> Option<String> {
+    let encoded = site.get(SECRET)?["data"]["tls.crt"].take();
+    String::from_utf8(BASE64_STANDARD.decode(encoded.as_str()?).ok()?).ok()
+}
+
+/// On a new connection that trusts `certificate` alone.
+fn call(address: SocketAddr, certificate: &str, body: Vec<u8>) -> Option<u16> {
+    let request = lab::http_client(Some(certificate)).build().unwrap().post(format!("https://{address}/inject"));
+    block_on(async { request.body(body).send().await }).ok().map(|reply| reply.status().as_u16())
+}
+
+#[test]
+fn only_pods_that_asked_are_changed_and_only_they_are_refused_while_it_is_down() {
+    let (site, _, controller) = injecting(&[]);
+    for namespace in ["kube-system", "sdewan-system"] {
+        label(&site, namespace, json!({WAIT: "true"}));
+    }
+    let cases = [
+        ("shop", json!({}), "steered"),
+        ("default", labelled(json!({WAIT: "true"})), "steered"),
+        ("shop", labelled(json!({WAIT: "true"})), "steered"),
+        ("shop", labelled(json!({"sdewanPurpose": "cnf1"})), "filled"),
+        ("default", labelled(json!({"sdewanPurpose": "cnf1", WAIT: "true"})), "filled"),
+        ("default", json!({}), "none"),
+        ("default", labelled(json!({"sdewanPurpose": "cnf1"})), "none"),
+        ("shop", labelled(json!({WAIT: "false"})), "none"),
+        ("shop", json!({"spec": {"hostNetwork": true}}), "none"),
+        ("kube-system", labelled(json!({WAIT: "true"})), "none"),
+        ("sdewan-system", labelled(json!({"app.kubernetes.io/name": "sdewan-sync"})), "none"),
+    ];
+    for (namespace, pod, expected) in cases.clone() {
+        assert_eq!(gate(&site, namespace, pod.clone()).as_deref(), Ok(expected), "{namespace}: {pod}");
+    }
+    drop(controller);
+    for (namespace, pod, while_up) in cases {
+        match gate(&site, namespace, pod.clone()) {
+            Err(refusal) => assert!(while_up == "steered" && refusal.contains("wait.sdewan"), "{pod}: {refusal}"),
+            Ok(gate) => assert!(while_up != "steered" && gate == "none", "{namespace}: {pod}"),
+        }
+    }
+}
+
+#[test]
+fn the_init_container_takes_the_charts_values_and_fits_a_strict_namespace() {
+    let values = "--set=webhook.image=example/wait:2,webhook.imagePullSecrets[0].name=pull,webhook.waitTimeout=5m";
+    let (site, _, _controller) = injecting(&[values]);
+    label(&site, "shop", json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    let size = json!({"cpu": "200m", "memory": "128Mi"});
+    let range = json!({"limits": [{"type": "Container", "min": size, "max": size}]});
+    site.post("/api/v1/namespaces/shop/limitranges", json!({"metadata": {"name": "exact"}, "spec": range}));
+    let quotas = "/api/v1/namespaces/shop/resourcequotas";
+    site.post(quotas, json!({"metadata": {"name": "all"}, "spec": {"hard": size}}));
+    site.patch(&format!("{quotas}/all/status"), json!({"status": {"hard": size, "used": {"cpu": "0", "memory": "0"}}}));
+    until("the level is enforced", || admit(&site, "shop", json!({})).is_err());
+
+    let restricted = json!({
+        "allowPrivilegeEscalation": false, "runAsNonRoot": true,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let main = json!({"name": "main", "image": "a", "securityContext": restricted, "resources": {"limits": size}});
+    let pod = admit(&site, "shop", json!({"spec": {"containers": [main]}})).unwrap();
+    let (spec, init) = (&pod["spec"], &pod["spec"]["initContainers"][0]);
+    assert_eq!(pod["status"]["qosClass"], "Guaranteed");
+    assert_eq!(
+        [&init["image"], &init["args"][2], &spec["imagePullSecrets"][0]["name"]],
+        ["example/wait:2", "--timeout=5m", "pull"]
+    );
+    assert_eq!(admit(&site, "shop", json!({"spec": spec})).unwrap()["spec"], *spec);
+}
+
+#[test]
+fn every_pod_serves_one_certificate_which_is_replaced_when_it_is_lost_or_expired() {
+    let (site, address, _leader) = injecting(&[]);
+    let (first, other) = (stored_certificate(&site).unwrap(), webhook_address());
+    let standby = run_as_installed_at(&site, other);
+    until("the standby is ready", || standby.probe("/readyz") == Some(200));
+    assert_eq!(stored_certificate(&site).unwrap(), first);
+
+    set_client_config(&site, &json!({"caBundle": null}));
+    until("the bundle is back", || {
+        site.get(CONFIGURATION).unwrap()["webhooks"][3]["clientConfig"]["caBundle"].is_string()
+    });
+    assert_eq!(stored_certificate(&site).unwrap(), first);
+
+    let mut known = vec![first];
+    let mut is_replaced = || {
+        let is_new_and_served = |it: &Option<String>| {
+            it.as_ref().is_some_and(|it| !known.contains(it) && call(address, it, Vec::new()).is_some())
+        };
+        let look = || {
+            assert_eq!(gate(&site, "shop", json!({})).as_deref(), Ok("steered"));
+            stored_certificate(&site)
+        };
+        known.push(until_it("a new certificate is served", look, is_new_and_served).unwrap());
+    };
+    injects(&site);
+    site.delete(SECRET);
+    is_replaced();
+    let (key, mut expired) =
+        (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::new([address.ip().to_string()]).unwrap());
+    expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    let fields = json!({"tls.crt": expired.self_signed(&key).unwrap().pem(), "tls.key": key.serialize_pem()});
+    site.patch(SECRET, json!({"stringData": fields}));
+    is_replaced();
+    assert!(!standby.log().contains("PRIVATE KEY"));
+}
+
+#[test]
+fn odd_callers_are_refused_and_hold_up_no_pod() {
+    let (site, address, _controller) = injecting(&[]);
+    let certificate = stored_certificate(&site).unwrap();
+    assert_eq!(call(address, &certificate, b"{\"request\": 1}".into()), Some(400));
+    assert_ne!(call(address, &certificate, vec![b' '; 5 << 20]), Some(400), "it was read");
+    let _idle: Vec<_> = (0..600).map(|_| TcpStream::connect(address).unwrap()).collect();
+    assert_eq!(call(address, &certificate, Vec::new()), Some(400));
+    let env = json!([{"name": "LARGE", "value": "a".repeat(1 << 20)}]);
+    let large = json!({"spec": {"containers": [{"name": "main", "image": "a", "env": env}]}});
+    injects_into(&site, &large);
+}
+
+#[test]
+fn a_stopping_controller_still_admits_pods() {
+    let (site, _, mut controller) = injecting(&[]);
+    controller.process.signal("TERM");
+    controller.logs("stopping");
+    assert_eq!(gate(&site, "shop", json!({})).as_deref(), Ok("steered"));
+    assert!(controller.process.ends().success());
+}

@@ -1,8 +1,12 @@
 //! The chart and the kustomization on a real API server, and the binary under what they render.
 
-use std::fs;
+use std::{fs, net::SocketAddr, path::Path, process::Command};
 
-use lab::{Cluster, Controller, Site, app_path, ip, project_root, until};
+use lab::{
+    Cluster, Controller, Program, Site, app_path, ip, project_root,
+    tools::{self, debian_tool, from_the_manual, helm_3, tool},
+    until,
+};
 use serde_json::{Value, json};
 
 use crate::{BINARY, crd::older_crd};
@@ -10,29 +14,54 @@ use crate::{BINARY, crd::older_crd};
 const CHART: &str = "deploy/helm/sdewan-sync";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/sdewan-system/deployments/sdewan-sync";
 
-fn bare_site() -> Site {
+pub fn bare_site() -> Site {
     Site::new(Cluster::start_without_crd(), BINARY)
 }
 
-fn install(site: &Site, options: &[&str]) -> lab::Ran {
-    site.helm(
-        &[&["upgrade", "--install", "sdewan-sync", CHART, "-n", "sdewan-system", "--create-namespace"], options]
-            .concat(),
-    )
+pub fn install(site: &Site, options: &[&str]) -> lab::Ran {
+    install_with(&site.program(tool("helm")), CHART, options)
+}
+
+fn install_with(helm: &Program, chart: &str, options: &[&str]) -> lab::Ran {
+    let command = ["upgrade", "--install", "sdewan-sync", chart, "-n", "sdewan-system", "--create-namespace"];
+    helm.run(&[&command, options].concat())
+}
+
+fn copy_of_chart(destination: &Path) {
+    tools::run(Command::new("cp").arg("-r").arg(project_root().join(CHART)).arg(destination));
+}
+
+pub fn webhook_address() -> SocketAddr {
+    (lab::own_address(19443), 19443).into()
+}
+
+fn shell(site: &Site, script: &str) -> lab::Ran {
+    let first = [tool("kubectl"), BINARY.into()].map(|program| program.parent().unwrap().to_owned());
+    let path = format!("{}:{}:/usr/bin:/bin", first[0].display(), first[1].display());
+    site.program("sh").env("PATH", path).run(&["-ec", script])
 }
 
 fn pod_spec(site: &Site) -> Value {
     site.get(DEPLOYMENT).unwrap()["spec"]["template"]["spec"].take()
 }
 
-/// With the rendered arguments, under the rendered ServiceAccount.
 fn run_as_installed(site: &Site) -> Controller {
+    run_as_installed_at(site, webhook_address())
+}
+
+/// With the rendered arguments, under the rendered ServiceAccount.
+pub fn run_as_installed_at(site: &Site, webhook: SocketAddr) -> Controller {
     site.serves_applications();
     let spec = pod_spec(site);
     let kubeconfig = site.kubeconfig_of("sdewan-system", spec["serviceAccountName"].as_str().unwrap());
     let arguments: Vec<_> =
         spec["containers"][0]["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
-    Controller::start(site.binary().env("KUBECONFIG", kubeconfig), &arguments, &site.file(""))
+    let program =
+        site.binary().env("KUBECONFIG", kubeconfig).env("SDEWAN_SYNC_WEBHOOK_BIND_ADDRESS", webhook.to_string());
+    let variables = spec["containers"][0]["env"].as_array().into_iter().flatten();
+    let program =
+        variables.fold(program, |it, set| it.env(set["name"].as_str().unwrap(), set["value"].as_str().unwrap()));
+    Controller::start(program, &arguments, &site.file(""))
 }
 
 fn does_the_whole_job(site: &Site) {
@@ -60,9 +89,18 @@ fn the_chart_runs_restricted_and_with_the_least_privilege() {
         let account = ["auth", "can-i", "--as=system:serviceaccount:sdewan-system:sdewan-sync"];
         site.kubectl(&[&account[..], &request.split(' ').collect::<Vec<_>>()].concat()).success
     };
-    let requests =
-        ["get secrets -n default", "list secrets -n default", "get secrets -n kube-system", "patch pods -n default"];
-    assert_eq!(requests.map(may), [true, false, false, false]);
+    for (request, is_allowed) in [
+        ("get secrets -n default", true),
+        ("list secrets -n default", false),
+        ("get secrets -n kube-system", false),
+        ("create secrets -n sdewan-system", false),
+        ("patch pods -n default", false),
+        ("list leases/sdewan-sync --all-namespaces", true),
+        ("list leases --all-namespaces", false),
+        ("patch mutatingwebhookconfigurations/other", false),
+    ] {
+        assert_eq!(may(request), is_allowed, "{request}");
+    }
 
     let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     site.patch("/api/v1/namespaces/sdewan-system", restricted);
@@ -72,6 +110,8 @@ fn the_chart_runs_restricted_and_with_the_least_privilege() {
     };
     until("the level is enforced", || create(json!({"containers": [{"name": "a", "image": "a"}]})) == 403);
     assert_eq!(create(pod_spec(&site)), 201);
+    let release = from_the_manual("operating.md", "kubectl run release").replace("--rm --attach", "--dry-run=server");
+    shell(&site, &release).succeeds();
 
     site.helm(&["uninstall", "sdewan-sync", "-n", "sdewan-system"]).succeeds();
     assert!(site.get(lab::cluster::CRD).unwrap()["metadata"]["deletionTimestamp"].is_null());
@@ -83,6 +123,17 @@ fn the_kustomization_runs_and_the_samples_apply() {
     site.kubectl(&["apply", "-k", "config/default"]).succeeds();
     does_the_whole_job(&site);
     site.kubectl(&["apply", "-f", "config/samples"]).succeeds();
+}
+
+#[test]
+fn an_overlay_that_names_the_image_names_the_injected_one_too() {
+    let overlay = tempfile::tempdir().unwrap();
+    tools::run(Command::new("cp").arg("-r").arg(project_root().join("config/default")).arg(overlay.path()));
+    let images = json!([{"name": "localhost/sdewan-sync", "newName": "example/sync", "newTag": "2"}]);
+    let kustomization = json!({"resources": ["default"], "images": images});
+    fs::write(overlay.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    let rendered = Program::new(tool("kubectl")).run(&["kustomize", overlay.path().to_str().unwrap()]).succeeds();
+    assert_eq!(["example/sync:2", "localhost/"].map(|it| rendered.matches(it).count()), [2, 0]);
 }
 
 #[test]
@@ -105,14 +156,87 @@ fn a_missing_permission_names_its_fix() {
     powerless.logs("grant that permission");
 }
 
-/// The steps of docs/migrating.md.
+/// Each value away from its default and back, and a CRD that differs as a later version's would.
+fn changes_every_value(site: &Site, helm: &Program) {
+    let later = site.file("later");
+    copy_of_chart(&later);
+    let crd = fs::read_to_string(later.join("files/crd.yaml")).unwrap();
+    fs::write(later.join("files/crd.yaml"), crd.replace("name: State\n", "name: Later\n")).unwrap();
+    let values = json!({
+        "image": {"repository": "example/sync", "tag": "2", "pullPolicy": "Always"},
+        "imagePullSecrets": [{"name": "pull"}], "leaderElection": false, "cnfNamespaces": ["kube-public"],
+        "crossNamespace": "any", "secondaryCidrs": ["10.1.0.0/16"], "pruneCidrs": ["10.2.0.0/16"],
+        "routingTables": [40, 2, 1_000_000], "restoreRoutes": true, "cnfServerName": "cnf", "checkInterval": 1_000_000,
+        "logFormat": "json", "logLevel": "debug", "extraArgs": ["--cnf-http-port=81"],
+        "extraEnv": [{"name": "A", "value": "b"}], "resources": {"limits": {"memory": null, "cpu": "1"}},
+        "podAnnotations": {"a": "b"}, "podLabels": {"a": "b", "app.kubernetes.io/name": "other"},
+        "nodeSelector": {"a": "b"}, "tolerations": [{"operator": "Exists"}], "priorityClassName": "high",
+        "affinity": {"podAntiAffinity": {}}, "networkPolicy": {"enabled": true}, "dashboard": {"enabled": true},
+        "webhook": {"image": "example/wait:1", "imagePullSecrets": [{"name": "pull"}], "waitTimeout": "5m"},
+    });
+    let file = site.file("values.json");
+    fs::write(&file, values.to_string()).unwrap();
+    install_with(helm, later.to_str().unwrap(), &["--values", file.to_str().unwrap()]).succeeds();
+    let deployment = site.get(DEPLOYMENT).unwrap().to_string();
+    for words in ["Recreate", "--routing-tables=40,2,1000000", "--check-interval=1000000", "--restore-routes", "=debug"]
+    {
+        assert!(deployment.contains(words), "{words} is not in {deployment}");
+    }
+    assert!(site.get(lab::cluster::CRD).unwrap()["spec"].to_string().contains("\"Later\""));
+    for values in [
+        "replicaCount=2,crd.install=false,webhook.enabled=false",
+        "dryRun=true",
+        "leaderElection=false",
+        "dryRun=false",
+    ] {
+        install_with(helm, CHART, &["--reset-values", "--set", values]).succeeds();
+    }
+}
+
 #[test]
-fn the_crd_is_handed_over_from_another_chart_with_its_applications() {
+fn helm_3_and_4_can_change_every_value() {
+    for helm in [helm_3(), tool("helm")] {
+        let site = bare_site();
+        install_with(&site.program(&helm), CHART, &[]).succeeds();
+        changes_every_value(&site, &site.program(helm));
+    }
+}
+
+#[test]
+fn a_release_from_before_the_webhook_is_upgraded_with_its_own_values() {
+    for helm in [helm_3(), tool("helm")] {
+        let site = bare_site();
+        let (helm, older) = (site.program(helm), site.file("older"));
+        copy_of_chart(&older);
+        let read = |name: &str| fs::read_to_string(older.join(name)).unwrap();
+        let mut values: Value = serde_saphyr::from_str(&read("values.yaml")).unwrap();
+        for newer in ["enabled", "routingTables", "restoreRoutes", "logLevel", "webhook", "dashboard"] {
+            values.as_object_mut().unwrap().remove(newer).unwrap();
+        }
+        fs::write(older.join("values.yaml"), values.to_string()).unwrap();
+        fs::remove_file(older.join("templates/webhook.yaml")).unwrap();
+        // That chart left these to the API server.
+        let deployment = read("templates/deployment.yaml");
+        let lines = deployment.lines().filter(|line| !line.contains("rollingUpdate:") && !line.ends_with("25%"));
+        fs::write(older.join("templates/deployment.yaml"), lines.collect::<Vec<_>>().join("\n")).unwrap();
+        install_with(&helm, older.to_str().unwrap(), &[]).succeeds();
+
+        install_with(&helm, CHART, &["--reuse-values", "--set=leaderElection=false"]).succeeds();
+        let strategy = || site.get(DEPLOYMENT).unwrap()["spec"]["strategy"].take();
+        assert!(strategy()["type"] == "Recreate" || strategy()["rollingUpdate"]["maxSurge"] == 0);
+        assert!(site.get(crate::injection::CONFIGURATION).is_some());
+        install_with(&helm, CHART, &["--reuse-values"]).succeeds();
+        assert_eq!(strategy(), json!({"type": "Recreate"}));
+    }
+}
+
+/// The steps of docs/migrating.md.
+fn hands_the_crd_over(helm: &Path) {
     let (site, old) = (bare_site(), tempfile::tempdir().unwrap());
     fs::create_dir(old.path().join("templates")).unwrap();
     fs::write(old.path().join("Chart.yaml"), "{apiVersion: v2, name: controllers, version: 0.1.0}").unwrap();
     fs::write(old.path().join("templates/crd.yaml"), older_crd().to_string()).unwrap();
-    site.helm(&["install", "old", old.path().to_str().unwrap()]).succeeds();
+    site.program(helm_3()).run(&["install", "old", old.path().to_str().unwrap()]).succeeds();
     site.serves_applications();
     let cnf = site.cnf("cnf1");
     cnf.router().add_list("web", [ip(1), ip(2)]);
@@ -120,17 +244,101 @@ fn the_crd_is_handed_over_from_another_chart_with_its_applications() {
     site.app_with("web", json!({"metadata": {"finalizers": ["rule.finalizers.sdewan.akraino.org"]}}));
     let uid = site.get(&app_path("web")).unwrap()["metadata"]["uid"].take();
 
-    site.kubectl(&["annotate", "crd", "sdewanapplications.batch.sdewan.akraino.org", "helm.sh/resource-policy=keep"])
-        .succeeds();
+    let follow = |words| {
+        shell(
+            &site,
+            &from_the_manual("migrating.md", words).replace("helm install", &format!("{} install", helm.display())),
+        )
+    };
+    let helm = site.program(helm);
+    follow("helm.sh/resource-policy=keep").succeeds();
     fs::remove_file(old.path().join("templates/crd.yaml")).unwrap();
-    site.helm(&["upgrade", "old", old.path().to_str().unwrap()]).succeeds();
-    site.install_crd();
-    install(&site, &["--take-ownership"]).succeeds();
-    site.helm(&["uninstall", "old"]).succeeds();
-    let _controller = run_as_installed(&site);
+    helm.run(&["upgrade", "old", old.path().to_str().unwrap()]).succeeds();
+    follow("--take-ownership").succeeds();
+    install_with(&helm, CHART, &["--reuse-values", "--set=dryRun=false"]).succeeds();
+    helm.run(&["uninstall", "old"]).succeeds();
+    let controller = run_as_installed(&site);
     cnf.steers([1]);
     cnf.never_dropped([1]);
+    drop(controller);
+    changes_every_value(&site, &helm);
     assert_eq!(site.get(&app_path("web")).unwrap()["metadata"]["uid"], uid);
+}
+
+#[test]
+fn the_crd_is_handed_over_from_another_chart_with_its_applications() {
+    [helm_3(), tool("helm")].iter().for_each(|helm| hands_the_crd_over(helm));
+}
+
+#[test]
+fn the_chart_renders_as_a_dependency() {
+    let parent = tempfile::tempdir().unwrap();
+    fs::create_dir(parent.path().join("charts")).unwrap();
+    copy_of_chart(&parent.path().join("charts"));
+    let dependency = json!({"name": "sdewan-sync", "version": "*", "condition": "sdewan-sync.enabled"});
+    let chart = json!({"apiVersion": "v2", "name": "site", "version": "1.0.0", "dependencies": [dependency]});
+    fs::write(parent.path().join("Chart.yaml"), chart.to_string()).unwrap();
+    for (helm, is_enabled) in [(helm_3(), true), (tool("helm"), true), (tool("helm"), false)] {
+        let values = format!("--set=global.site=a,sdewan-sync.enabled={is_enabled}");
+        let rendered = Program::new(helm).run(&["template", parent.path().to_str().unwrap(), &values]).succeeds();
+        assert_eq!(rendered.contains("kind: Deployment"), is_enabled);
+    }
+}
+
+#[test]
+fn the_manuals_network_policy_is_accepted_and_isolates_no_cnf_pod() {
+    let (site, policy) = (bare_site(), from_the_manual("security.md", "kind: NetworkPolicy"));
+    site.namespace("shop");
+    site.program(tool("kubectl")).run_with_input(&["create", "-f", "-"], policy.as_bytes()).succeeds();
+    let policy = site.get("/apis/networking.k8s.io/v1/networkpolicies").unwrap()["items"][0]["spec"].take();
+    let is_no_cnf = json!({"matchExpressions": [{"key": "sdewanPurpose", "operator": "DoesNotExist"}]});
+    assert_eq!((&policy["podSelector"], &policy["policyTypes"]), (&is_no_cnf, &json!(["Egress"])));
+    assert_eq!(policy["egress"][0]["to"][0]["ipBlock"]["cidr"], "0.0.0.0/0");
+    assert!(policy["egress"][0]["ports"].is_null());
+}
+
+#[test]
+fn the_manuals_argo_cd_check_waits_for_a_cnf_that_is_starting() {
+    let settings: Value = serde_saphyr::from_str(&from_the_manual("install.md", "resource.customizations")).unwrap();
+    let check = settings["data"].as_object().unwrap().values().next().unwrap().as_str().unwrap();
+    let health = |status: &str| {
+        let script = format!(
+            "obj = {{metadata = {{generation = 2}}, status = {status}}} print((function() {check} end)().status)"
+        );
+        Program::new(debian_tool("lua5.1", "lua5.1")).run(&["-e", &script]).succeeds().trim().to_owned()
+    };
+    let with = |ready: &str, routed: &str| {
+        let conditions = format!("{{type = 'Ready', reason = '{ready}'}}, {{type = 'Routed', status = '{routed}'}}");
+        health(&format!("{{observedGeneration = 2, conditions = {{{conditions}}}}}"))
+    };
+    assert_eq!(["nil", "{observedGeneration = -1}"].map(health), ["Progressing"; 2]);
+    assert_eq!(["NoCnf", "NoReadyReplica", "Syncing"].map(|it| with(it, "Unknown")), ["Progressing"; 3]);
+    assert_eq!(["True", "Unknown", "False"].map(|it| with("InSync", it)), ["Healthy", "Healthy", "Degraded"]);
+    assert_eq!(["LoginRefused", "InvalidSpec"].map(|it| with(it, "True")), ["Degraded"; 2]);
+}
+
+#[test]
+fn the_alerts_pass_their_tests_and_are_in_the_manual() {
+    Program::new(debian_tool("promtool", "prometheus")).run(&["test", "rules", "deploy/alerts.test.yaml"]).succeeds();
+    let read = |path: &str| fs::read_to_string(project_root().join(path)).unwrap();
+    let alerts: Value = serde_saphyr::from_str(&read(&format!("{CHART}/files/alerts.yaml"))).unwrap();
+    for rule in alerts["groups"][0]["rules"].as_array().unwrap() {
+        let name = rule["alert"].as_str().unwrap();
+        assert!(read("docs/operating.md").contains(name) && read("deploy/alerts.test.yaml").contains(name), "{name}");
+    }
+}
+
+#[test]
+fn the_dashboards_queries_parse() {
+    let only = ["template", CHART, "--set=dashboard.enabled=true", "--show-only=templates/dashboard.yaml"];
+    let map: Value = serde_saphyr::from_str(&Program::new(tool("helm")).run(&only).succeeds()).unwrap();
+    let dashboard: Value = serde_json::from_str(map["data"]["sdewan-sync.json"].as_str().unwrap()).unwrap();
+    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let rule = |(n, target): (usize, &Value)| json!({"record": format!("query_{n}"), "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")});
+    let (rules, file): (Vec<_>, _) = (targets.enumerate().map(rule).collect(), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
+    let promtool = Program::new(debian_tool("promtool", "prometheus"));
+    assert!(!promtool.run(&["check", "rules", file.path().to_str().unwrap()]).succeeds().contains(" 0 rules"));
 }
 
 #[test]
@@ -141,6 +349,13 @@ fn the_chart_lints_and_refuses_bad_values() {
     let rendered = helm.run(&["template", CHART, everything, "--set=crd.install=false"]).succeeds();
     assert!(["PrometheusRule", "ServiceMonitor", "--dry-run"].iter().all(|it| rendered.contains(it)));
     assert!(!rendered.contains("kind: CustomResourceDefinition"));
+    let by_variable = r#"--set-json=extraEnv=[{"name": "SDEWAN_SYNC_DRY_RUN", "value": "true"}]"#;
+    for off in ["--set=dryRun=true", "--set=webhook.enabled=false", "--set=extraArgs={--dry-run}", by_variable] {
+        assert!(
+            !helm.run(&["template", CHART, "--set=crd.install=false", off]).succeeds().contains("webhook"),
+            "{off}"
+        );
+    }
     helm.run(&["template", CHART, "--set=crossNamespace=all"]).fails_with("crossNamespace");
     helm.run(&["template", CHART, "--set=replicaCount=2,leaderElection=false"]).fails_with("one writer");
 }

@@ -1,3 +1,6 @@
+# For a parent chart's `condition`. This chart does not read it.
+enabled: true
+
 # No image is published. Build one from deploy/Dockerfile, and name it here.
 image:
   repository: localhost/sdewan-sync
@@ -22,14 +25,32 @@ crossNamespace: cnf-namespace
 secondaryCidrs: []
 # Rules of no known owner are removed inside these ranges.
 pruneCidrs: []
+# The CNF's routing tables that an application's routingTable may name.
+routingTables: [40]
+# Put back a route that the CNF has lost from its kernel but still has stored.
+restoreRoutes: false
 # The name in the CNF's certificate. {ip} is the replica's address with dashes.
 cnfServerName: "{ip}.{namespace}.pod.cluster.local"
 checkInterval: 30s
 dryRun: false
 # text or json.
 logFormat: text
+# error, warn, info or debug.
+logLevel: info
 extraArgs: []
 extraEnv: []
+
+# Makes a pod wait until it is steered, if it or its namespace has the label sdewan.akraino.org/wait=true.
+webhook:
+  # dryRun turns it off too.
+  enabled: true
+  # The init container's image, with its tag, and pull policy. Empty means the controller's.
+  image: ""
+  imagePullPolicy: ""
+  # Added to each pod that waits, as [{name: NAME}]. The Secrets must be in that pod's namespace.
+  imagePullSecrets: []
+  # After this the init container fails, which ends a pod with restartPolicy Never. Empty means no limit.
+  waitTimeout: ""
 
 # docs/performance.md says how to size these.
 resources:
@@ -55,8 +76,14 @@ alerts:
   enabled: false
   labels: {}
 
+# A ConfigMap with a Grafana dashboard. The label is the one that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
 networkPolicy:
-  # Lets only the metrics port in.
+  # Lets only the metrics and webhook ports in.
   enabled: false
   # NetworkPolicy peers that may scrape. Empty means anyone.
   metricsFrom: []

@@ -1,4 +1,4 @@
-//! Finds the Kubernetes programs, or installs them under `target/`.
+//! Finds the programs that tests need, or installs them under `target/`.
 
 use std::{
     env, fs,
@@ -8,7 +8,8 @@ use std::{
 
 use sha2::{Digest, Sha256, Sha512};
 
-const CONDA_PACKAGES: [&str; 4] = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm"];
+const CONDA_PACKAGES: [&str; 5] =
+    ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm=4"];
 const ENVTEST: &str = "v1.30.0";
 /// From envtest-releases.yaml in kubernetes-sigs/controller-tools.
 const ENVTEST_SHA512: [(&str, &str); 2] = [
@@ -33,16 +34,51 @@ fn on_path(name: &str) -> Option<PathBuf> {
 
 /// Looks in `KUBEBUILDER_ASSETS`, among those installed before and on `PATH`; failing that, installs it.
 pub fn tool(name: &str) -> PathBuf {
-    let (target, assets) = (crate::target_folder(), env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from));
-    let prefix = target.join("lab-tools");
-    fs::create_dir_all(&target).unwrap();
-    let lock = fs::File::create(target.join("lab-tools.lock")).unwrap();
+    let (prefix, assets) = (crate::target_folder().join("lab-tools"), env::var_os("KUBEBUILDER_ASSETS"));
+    let _lock = lock();
+    let folders = assets.map(PathBuf::from).into_iter().chain([prefix.join("bin")]);
+    find(name, folders).or_else(|| on_path(name)).unwrap_or_else(|| install(name, &CONDA_PACKAGES, &prefix))
+}
+
+/// Helm 3 patches where Helm 4 applies on the server, so the chart is tested with both.
+pub fn helm_3() -> PathBuf {
+    let (prefix, _lock) = (crate::target_folder().join("lab-helm-3"), lock());
+    find("helm", [prefix.join("bin")]).unwrap_or_else(|| install("helm", &["kubernetes-helm=3"], &prefix))
+}
+
+/// The root of a Debian package's files. It is unpacked and not installed, so no daemon starts and no root is needed.
+pub fn debian_package(package: &str) -> PathBuf {
+    let (packages, _lock) = (crate::target_folder().join("lab-debian"), lock());
+    let root = packages.join(package);
+    if !root.exists() {
+        fs::create_dir_all(&packages).unwrap();
+        let work = tempfile::tempdir_in(packages).unwrap();
+        let script = "apt-get download --quiet -o APT::Sandbox::User=root \"$0\" && dpkg --extract ./*.deb root";
+        eprintln!("unpacking {package} in {}; if apt does not know it, run `apt-get update`", root.display());
+        run(Command::new("sh").args(["-c", script, package]).current_dir(&work));
+        fs::rename(work.path().join("root"), &root).unwrap();
+    }
+    root
+}
+
+/// From `PATH`, or else from this Debian package.
+pub fn debian_tool(name: &str, package: &str) -> PathBuf {
+    let unpacked = || find(name, ["usr/bin", "usr/sbin", "bin"].map(|folder| debian_package(package).join(folder)));
+    on_path(name).or_else(unpacked).unwrap_or_else(|| panic!("{package} has no {name}; put it on PATH"))
+}
+
+fn lock() -> fs::File {
+    fs::create_dir_all(crate::target_folder()).unwrap();
+    let lock = fs::File::create(crate::target_folder().join("lab-tools.lock")).unwrap();
     lock.lock().unwrap();
-    find(name, assets.into_iter().chain([prefix.join("bin")])).or_else(|| on_path(name)).unwrap_or_else(|| {
-        eprintln!("installing {name} in {}", prefix.display());
-        install(name, &prefix);
-        find(name, [prefix.join("bin")]).unwrap_or_else(|| panic!("{name} was not installed; put it on PATH"))
-    })
+    lock
+}
+
+/// The code in the first fenced block of a page of the manual that has these words.
+pub fn from_the_manual(page: &str, words: &str) -> String {
+    let text = fs::read_to_string(crate::project_root().join("docs").join(page)).unwrap();
+    let block = text.split("```").skip(1).step_by(2).find(|block| block.contains(words));
+    block.unwrap_or_else(|| panic!("{page} has no example with {words:?}")).split_once('\n').unwrap().1.into()
 }
 
 /// With its default values, as the kustomization has it.
@@ -51,13 +87,20 @@ pub fn render_chart() -> String {
     crate::Program::new(tool("helm")).run(&arguments).succeeds()
 }
 
-fn install(name: &str, prefix: &Path) {
-    if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) {
-        let _ = fs::remove_dir_all(prefix);
-        let options = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-        run(Command::new(conda).args(options).arg(prefix).args(CONDA_PACKAGES));
-        return;
+fn install(name: &str, conda_packages: &[&str], prefix: &Path) -> PathBuf {
+    eprintln!("installing {name} in {}", prefix.display());
+    match ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) {
+        Some(conda) => {
+            let _ = fs::remove_dir_all(prefix);
+            let options = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+            run(Command::new(conda).args(options).arg(prefix).args(conda_packages));
+        }
+        None => install_release(name, prefix),
     }
+    find(name, [prefix.join("bin")]).unwrap_or_else(|| panic!("{name} was not installed; put it or micromamba on PATH"))
+}
+
+fn install_release(name: &str, prefix: &Path) {
     let architecture = if env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" };
     if name == "helm" {
         let url = format!("https://get.helm.sh/helm-{HELM}-linux-{architecture}.tar.gz");

@@ -1,5 +1,10 @@
+{{/*
+`helm upgrade --reuse-values` ignores values.yaml, so a value that an older chart lacks may be absent here. Every
+template gives such a value its default again.
+*/}}
+
 {{- define "sdewan-sync.name" -}}
-{{- ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) | trunc 55 | trimSuffix "-" -}}
+{{- ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) | lower | trunc 55 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "sdewan-sync.selector" -}}
@@ -21,6 +26,38 @@ labels:
 
 {{- define "sdewan-sync.cnfNamespaces" -}}
 {{- .Values.cnfNamespaces | default (list .Release.Namespace "default") | uniq | join "," -}}
+{{- end }}
+
+{{/* Labels with the user's own added. Takes the root context and those. A key is written once, and ours wins. */}}
+{{- define "sdewan-sync.labelsWith" -}}
+{{- merge (include "sdewan-sync.labels" (first .) | fromYaml) (last . | default dict) | toYaml -}}
+{{- end }}
+
+{{- define "sdewan-sync.image" -}}
+{{- .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion -}}
+{{- end }}
+
+{{/* Helm reads a number in a file as a float, and would print a large one with an exponent. */}}
+{{- define "sdewan-sync.time" -}}
+{{- ternary . (int64 .) (kindIs "string" .) -}}
+{{- end }}
+
+{{/* Not empty if the webhook is on. A dry run opens no gate, however it was asked for, so it must add none. */}}
+{{- define "sdewan-sync.hasWebhook" -}}
+{{- $isDryRun := or .Values.dryRun (has "--dry-run" (.Values.extraArgs | default list)) }}
+{{- range .Values.extraEnv }}
+{{- if and (eq .name "SDEWAN_SYNC_DRY_RUN") (regexMatch "^(?i:1|y|yes|t|true|on)$" (toString .value)) }}
+{{- $isDryRun = true }}
+{{- end }}
+{{- end }}
+{{- if and (dig "enabled" true (.Values.webhook | default dict)) (not $isDryRun) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the API server filled in rollingUpdate for an older chart, so that no apply can remove it. */}}
+{{- define "sdewan-sync.hasUnownedStrategy" -}}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (include "sdewan-sync.name" .) }}
+{{- $owners := dig "metadata" "managedFields" list $live | toJson }}
+{{- if and (dig "spec" "strategy" "rollingUpdate" "" $live) (not (contains "f:maxSurge" $owners)) }}true{{ end }}
 {{- end }}
 
 {{/* A role and its binding. Takes the root context, a name, rules, and a namespace unless it is cluster-wide. */}}

@@ -2,10 +2,10 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "sdewan-sync.metadata" . | nindent 2 }}
-    {{- with .Values.alerts.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  name: {{ include "sdewan-sync.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "sdewan-sync.labelsWith" (list . .Values.alerts.labels) | nindent 4 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}

@@ -8,17 +8,28 @@ metadata:
 spec:
   replicas: {{ .Values.replicaCount }}
   strategy:
-    type: {{ ternary "RollingUpdate" "Recreate" .Values.leaderElection }}
+    {{- if .Values.leaderElection }}
+    type: RollingUpdate
+    # The defaults, spelled out: server-side apply removes only what it set, and Recreate forbids them.
+    rollingUpdate:
+      maxSurge: 25%
+      maxUnavailable: 25%
+    {{- else if include "sdewan-sync.hasUnownedStrategy" . }}
+    # Stops the old pod first too, and takes these fields over, so that the next upgrade can go to Recreate.
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 100%
+    {{- else }}
+    type: Recreate
+    {{- end }}
   selector:
     matchLabels:
       {{- include "sdewan-sync.selector" . | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "sdewan-sync.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "sdewan-sync.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -39,18 +50,31 @@ spec:
       {{- end }}
       containers:
         - name: controller
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: {{ include "sdewan-sync.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
-            - --check-interval={{ .Values.checkInterval }}
+            - --check-interval={{ include "sdewan-sync.time" .Values.checkInterval }}
             - --cnf-namespaces={{ include "sdewan-sync.cnfNamespaces" . }}
             - {{ printf "--cnf-server-name=%s" .Values.cnfServerName | quote }}
             - --cross-namespace={{ .Values.crossNamespace }}
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.leaderElection }}
             - --leader-elect
+            {{- end }}
             - --leader-election-namespace={{ .Release.Namespace }}
+            {{- if ne (.Values.logLevel | default "info") "info" }}
+            - --log-level={{ .Values.logLevel }}
+            {{- end }}
+            {{- $tables := list }}
+            {{- range .Values.routingTables | default (list 40) }}
+            {{- $tables = append $tables (int64 .) }}
+            {{- end }}
+            {{- if ne (join "," $tables) "40" }}
+            - --routing-tables={{ join "," $tables }}
+            {{- end }}
+            {{- if .Values.restoreRoutes }}
+            - --restore-routes
             {{- end }}
             {{- with .Values.secondaryCidrs }}
             - --secondary-cidrs={{ join "," . }}
@@ -61,18 +85,41 @@ spec:
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}
+            {{- if include "sdewan-sync.hasWebhook" . }}
+            {{- $webhook := .Values.webhook | default dict }}
+            - --webhook-configuration={{ include "sdewan-sync.name" . }}
+            - --webhook-namespace={{ .Release.Namespace }}
+            - --inject-pull-policy={{ $webhook.imagePullPolicy | default .Values.image.pullPolicy }}
+            {{- range $webhook.imagePullSecrets }}
+            - --inject-pull-secrets={{ .name }}
+            {{- end }}
+            {{- with $webhook.waitTimeout }}
+            - --inject-timeout={{ include "sdewan-sync.time" . }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
+          {{- if or .Values.extraEnv (include "sdewan-sync.hasWebhook" .) }}
           env:
+            {{- if include "sdewan-sync.hasWebhook" . }}
+            # A variable and not a flag, so that kustomize's `images` can find it.
+            - name: SDEWAN_SYNC_INJECT_IMAGE
+              value: {{ (.Values.webhook | default dict).image | default (include "sdewan-sync.image" .) | quote }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
+            {{- end }}
           {{- end }}
           ports:
             - name: metrics
               containerPort: 8080
             - name: probes
               containerPort: 8081
+            {{- if include "sdewan-sync.hasWebhook" . }}
+            - name: webhook
+              containerPort: 9443
+            {{- end }}
           livenessProbe:
             httpGet:
               path: /healthz
@@ -82,7 +129,7 @@ spec:
             httpGet:
               path: /readyz
               port: probes
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
           resources:
             {{- toYaml .Values.resources | nindent 12 }}

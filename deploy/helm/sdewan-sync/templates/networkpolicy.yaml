@@ -15,4 +15,9 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if include "sdewan-sync.hasWebhook" . }}
+    # From anywhere, since no selector names the API server.
+    - ports:
+        - port: webhook
+    {{- end }}
 {{- end }}

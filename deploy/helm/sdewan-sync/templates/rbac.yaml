@@ -6,9 +6,9 @@
   resources: [sdewanapplications/status]
   verbs: [patch]
 - apiGroups: [""]
-  resources: [pods, namespaces]
+  resources: [pods, namespaces, nodes]
   verbs: [list, watch]
-# The readiness gate and its annotation.
+# The readiness gates and the annotation.
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
@@ -22,6 +22,17 @@
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
+# For `release`, which looks for a controller at work in any namespace.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [sdewan-sync]
+  verbs: [list]
+{{- if include "sdewan-sync.hasWebhook" . }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ include "sdewan-sync.name" . | quote }}]
+  verbs: [get, list, watch, patch]
+{{- end }}
 {{- end }}
 
 {{- define "sdewan-sync.secretRules" -}}
@@ -37,7 +48,15 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [sdewan-sync]
-  verbs: [get, update]
+  verbs: [get, update, patch]
+{{- end }}
+
+{{- define "sdewan-sync.certificateRules" -}}
+# `create` can be held to one name, because the Secret is made by server-side apply.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "sdewan-sync.name" . }}-webhook]
+  verbs: [get, list, watch, create, patch]
 {{- end -}}
 
 apiVersion: v1
@@ -48,6 +67,7 @@ metadata:
 {{- range splitList "," (include "sdewan-sync.cnfNamespaces" .) }}
 {{- include "sdewan-sync.grant" (dict "root" $ "suffix" "-secrets" "rules" "sdewan-sync.secretRules" "namespace" .) }}
 {{- end }}
-{{- if .Values.leaderElection }}
 {{- include "sdewan-sync.grant" (dict "root" . "suffix" "-lease" "rules" "sdewan-sync.leaseRules" "namespace" .Release.Namespace) }}
+{{- if include "sdewan-sync.hasWebhook" . }}
+{{- include "sdewan-sync.grant" (dict "root" . "suffix" "-webhook" "rules" "sdewan-sync.certificateRules" "namespace" .Release.Namespace) }}
 {{- end }}
