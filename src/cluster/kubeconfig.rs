@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use credentials::{Credential, Source};
 use kube::{
@@ -131,6 +131,9 @@ impl Kubeconfig {
         config.proxy_url =
             proxy::choose(cluster.proxy_url.as_deref(), &config.cluster_url, |name| env::var(name).ok())?;
         config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
+        // It goes into each URL's path.
+        let is_word = config.default_namespace.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        ensure!(is_word, "the context's namespace {:?} is no namespace name", config.default_namespace);
         // With no roots at all, kube loads the system's, and a machine may have none.
         config.root_cert = roots.or(insecure.then(Vec::new));
         config.accept_invalid_certs = insecure;
@@ -227,10 +230,13 @@ contexts:
 - {name: lost, context: {cluster: gone}}
 - {name: half, context: {user: odd}}
 - {name: odd, context: {cluster: c, user: odd}}
+- {name: path, context: {cluster: c, namespace: a/b}}
 - {name: 7, context: {cluster: c, user: gone}}
 clusters: [{name: c, cluster: {server: 'localhost:6443', insecure-skip-tls-verify: yes}}]
 users: [{name: odd, user: {as-groups: Zq7secret}}]"]);
-        for (context, cause) in [("lost", "no cluster \"gone\""), ("half", "`cluster`"), ("odd", "user \"odd\"")] {
+        for (context, cause) in
+            [("path", "\"a/b\" is no"), ("lost", "no cluster \"gone\""), ("half", "`cluster`"), ("odd", "user \"odd\"")]
+        {
             let fault = kubeconfig.access(context).err().unwrap().to_string();
             assert!(fault.contains(cause) && !fault.contains("Zq7"), "{fault}");
         }

@@ -194,7 +194,7 @@ impl Link<'_> {
 
     /// A policy webhook can hold a request for a minute. A site that is only slow still answers another, if only to
     /// refuse it.
-    async fn until_dead(&self) -> Fault {
+    pub async fn until_dead(&self) -> Fault {
         loop {
             sleep(PROBE_AFTER).await;
             let mut probe = Request::new(Body::empty());

@@ -1,11 +1,10 @@
 //! The clusters that a command is for.
 
-use std::{collections::HashSet, path::Path, rc::Rc};
+use std::{cell::Cell, collections::HashSet, path::Path, rc::Rc};
 
 use anyhow::{Context, ensure};
 use glob::Pattern;
 use kube::Client;
-use tokio::sync::OnceCell;
 
 use super::fault::Fault;
 use crate::{
@@ -17,7 +16,7 @@ pub struct Site {
     /// The context's.
     pub name: String,
     choice: Rc<Choice>,
-    client: OnceCell<Client>,
+    client: Cell<Option<Client>>,
 }
 
 struct Choice {
@@ -41,7 +40,7 @@ pub fn sites(file: Option<&Path>, patterns: &[String], all: bool) -> anyhow::Res
     let mut chosen = HashSet::new();
     names.retain(|name| chosen.insert(name.clone()));
     let choice = Rc::new(Choice { kubeconfig, chosen });
-    Ok(names.into_iter().map(|name| Site { name, choice: choice.clone(), client: OnceCell::new() }).collect())
+    Ok(names.into_iter().map(|name| Site { name, choice: choice.clone(), client: Cell::default() }).collect())
 }
 
 fn no_such(name: &str, known: &[String]) -> String {
@@ -65,9 +64,20 @@ fn matching(text: &str, known: &[String]) -> anyhow::Result<Vec<String>> {
 }
 
 impl Site {
-    pub(super) async fn client(&self) -> Result<&Client, Fault> {
-        let client = self.client.get_or_try_init(|| client::connect_to(&self.choice.kubeconfig, &self.name)).await;
-        client.map_err(|error| Fault::Final(format!("its kubeconfig entry cannot be used: {error:#}")))
+    pub(super) async fn client(&self) -> Result<Client, Fault> {
+        let client = match self.client.take() {
+            Some(client) => client,
+            None => client::connect_to(&self.choice.kubeconfig, &self.name)
+                .await
+                .map_err(|error| Fault::Final(format!("its kubeconfig entry cannot be used: {error:#}")))?,
+        };
+        self.client.set(Some(client.clone()));
+        Ok(client)
+    }
+
+    /// Frees its connections and their buffers, until it is next asked.
+    pub(super) fn disconnect(&self) {
+        self.client.take();
     }
 
     /// The namespaces of the other contexts on this site's server, each with whether the command is for it too.

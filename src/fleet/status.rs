@@ -16,6 +16,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
 
 use super::{
     GROUP_LABEL, Site,
@@ -30,6 +31,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(2);
+/// A watch holds a page of its list whole, so only this many sites list at once.
+static FIRST_LISTS: Semaphore = Semaphore::const_new(16);
 
 /// The JSON form is part of the interface: fields may be added, never changed.
 #[derive(Clone, Debug, Default, Deserialize, Hash, PartialEq, Serialize)]
@@ -131,10 +134,8 @@ impl Query {
         let mut pages = Vec::new();
         let list = async {
             let silence = |_| Fault::Unreachable(format!("no answer in {patience:?}"));
-            let client = tokio::time::timeout(patience, site.client()).await.map_err(silence)??;
+            let client = &tokio::time::timeout(patience, site.client()).await.map_err(silence)??;
             let collection = Request::new(self.api(client).resource_url());
-            let params =
-                ListParams { label_selector: self.labels(), field_selector: self.fields(), ..ListParams::default() };
             let take = |page: &[&RawValue]| {
                 let row = |item: &&RawValue| Ok(Row::of_application(site, &serde_json::from_str(item.get())?));
                 let rows = page.iter().map(row).collect::<Result<Vec<_>, Fault>>()?;
@@ -142,9 +143,12 @@ impl Query {
                 Ok(())
             };
             let link = Link { client, patience, put_off: &|_| {} };
-            found(link.pages(|params| collection.list(params), params, take).await)?.ok_or_else(Fault::missing_crd)
+            found(link.pages(|params| collection.list(params), self.params(), take).await)?
+                .ok_or_else(Fault::missing_crd)
         };
-        Ok(match list.await {
+        let outcome = list.await;
+        site.disconnect();
+        Ok(match outcome {
             Ok(()) if pages.is_empty() => vec![keep(vec![self.absent(site)])?],
             Ok(()) => pages,
             Err(fault) => vec![keep(vec![Row::of_fault(site, fault)])?],
@@ -156,7 +160,7 @@ impl Query {
         let (mut rows, mut trouble) = (BTreeMap::<Key, u64>::new(), None);
         loop {
             let row = match site.client().await {
-                Ok(client) => Row::of_fault(site, self.follow(site, client, &mut rows, &mut trouble, show).await?),
+                Ok(client) => Row::of_fault(site, self.follow(site, &client, &mut rows, &mut trouble, show).await?),
                 Err(fault) => Row::of_fault(site, fault),
             };
             if trouble.replace(row.state.clone()).as_ref() != Some(&row.state) {
@@ -177,8 +181,21 @@ impl Query {
     ) -> anyhow::Result<Fault> {
         let config =
             watcher::Config { label_selector: self.labels(), field_selector: self.fields(), ..Default::default() };
+        let link = Link { client, patience: Duration::MAX, put_off: &|_| {} };
+        // Only a site that answers, and is not busy, takes a turn.
+        let first = Request::new(self.api(client).resource_url()).list(&self.params().limit(1))?;
+        match found(link.send(first, |_| Ok(())).await) {
+            Ok(Some(())) => {}
+            Ok(None) => return Ok(Fault::missing_crd()),
+            Err(failure) => return Ok(failure.into()),
+        }
+        let mut turn = Some(FIRST_LISTS.acquire().await);
         let (mut events, mut listed) = (std::pin::pin!(cluster::events(self.api(client), config)), BTreeSet::new());
-        while let Some(event) = events.next().await {
+        loop {
+            let event = tokio::select! {
+                Some(event) = events.next() => event,
+                fault = link.until_dead() => return Ok(fault),
+            };
             match event {
                 Ok(Event::Init) => listed.clear(),
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
@@ -189,7 +206,7 @@ impl Query {
                     }
                 }
                 Ok(Event::InitDone) => {
-                    *trouble = None;
+                    drop((trouble.take(), turn.take()));
                     if rows.is_empty() {
                         show(&self.absent(site))?;
                     }
@@ -206,7 +223,6 @@ impl Query {
                 Err(error) => return Ok(cluster::client_error(error).map_or_else(Fault::Unreachable, fault)),
             }
         }
-        Ok(Fault::Unreachable("the watch ended".into()))
     }
 
     fn absent(&self, site: &Site) -> Row {
@@ -219,6 +235,10 @@ impl Query {
         } else {
             Api::namespaced(client.clone(), self.namespace.as_deref().unwrap_or(client.default_namespace()))
         }
+    }
+
+    fn params(&self) -> ListParams {
+        ListParams { label_selector: self.labels(), field_selector: self.fields(), ..ListParams::default() }
     }
 
     fn labels(&self) -> Option<String> {

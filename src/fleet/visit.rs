@@ -10,7 +10,7 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, stream};
 use serde::de::IgnoredAny;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     Manifest, SITES_AT_ONCE, Site, Spool,
@@ -47,6 +47,8 @@ pub struct Visit<'a> {
     pub site: &'a Site,
     pub(super) spool: &'a Spool,
     slots: &'a Semaphore,
+    /// Kept from one request to the next, so that no more sites are connected than there are slots.
+    slot: Cell<Option<SemaphorePermit<'a>>>,
     progress: &'a dyn Progress,
     holdup: RefCell<Option<String>>,
     kinds: RefCell<Vec<Rc<Kind>>>,
@@ -66,7 +68,8 @@ pub async fn visit_all(
             return (position, Outcome::Left);
         }
         let kinds = RefCell::new(vec![Rc::new(Kind::application())]);
-        let visit = Visit { site, spool, slots: &slots, progress, holdup: RefCell::default(), kinds };
+        let visit =
+            Visit { site, spool, slots: &slots, slot: Cell::default(), progress, holdup: RefCell::default(), kinds };
         let outcome = match tokio::time::timeout(timeout, work(&visit)).await {
             Ok(outcome) => outcome.map_err(|fault| fault.to_string()),
             Err(_) => Err(format!(
@@ -74,6 +77,7 @@ pub async fn visit_all(
                 visit.holdup.take().unwrap_or("it does not answer".into())
             )),
         };
+        site.disconnect();
         progress.finished(site, &outcome);
         has_failed.set(has_failed.get() || outcome.is_err());
         (position, outcome.map_or_else(Outcome::Failed, |_| Outcome::Done))
@@ -97,8 +101,11 @@ impl Visit<'_> {
             }
         };
         loop {
-            let slot = self.slots.acquire().await;
-            let link = Link { client: self.site.client().await?, patience: Duration::MAX, put_off: &put_off };
+            let slot = match self.slot.take() {
+                Some(slot) => Some(slot),
+                None => self.slots.acquire().await.ok(),
+            };
+            let link = Link { client: &self.site.client().await?, patience: Duration::MAX, put_off: &put_off };
             let outcome = match attempt(link).await {
                 // A server that is starting refuses requests, and lacks kinds, that it will have in a moment.
                 Err(Fault::Final(cause)) if is_starting(link).await => {
@@ -107,15 +114,19 @@ impl Visit<'_> {
                 Err(Fault::Final(_)) => attempt(link).await,
                 outcome => outcome,
             };
-            drop(slot);
             match outcome {
                 Err(Fault::Pending(cause)) if start.elapsed() < USUAL_WAIT => drop(self.holdup.replace(Some(cause))),
                 Err(fault @ (Fault::Unreachable(_) | Fault::Pending(_))) => put_off(&fault.to_string()),
                 outcome => {
                     self.holdup.take();
+                    self.slot.set(slot);
                     return outcome;
                 }
             }
+            if self.slots.available_permits() == 0 {
+                self.site.disconnect();
+            }
+            drop(slot);
             tokio::time::sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
         }
     }

@@ -127,6 +127,48 @@ fn a_staged_apply_stops_at_a_site_that_loses_its_pods_unless_that_is_allowed() {
 }
 
 #[test]
+fn a_staged_apply_fails_a_site_that_loses_its_route() {
+    let site = site();
+    site.app("web");
+    let report = |generation: u32, routed: &str| {
+        let condition = json!({
+            "type": "Routed", "status": routed, "reason": "Any", "message": "table 40 is empty",
+            "observedGeneration": generation, "lastTransitionTime": "2025-01-01T00:00:00Z",
+        });
+        let status =
+            json!({"state": "In Sync", "observedGeneration": generation, "memberPods": 1, "conditions": [condition]});
+        site.patch(&format!("{}/status", app_path("web")), json!({"status": status}));
+    };
+    report(1, "True");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            until("the change is written", || site.get(&app_path("web")).unwrap()["metadata"]["generation"] == 2);
+            report(2, "False");
+        });
+        let output = exits(1, &site, "apply --max-parallel=1", &[application("web", "other")]);
+        says(&output, &["no longer Routed (table 40 is empty)"]);
+    });
+}
+
+#[test]
+fn diff_says_what_a_tenant_may_not_see() {
+    let (site, _cnf, _controller) = running([1]);
+    site.pod("shop/web", 2);
+    site.app("shop/web");
+    site.reports("shop/web", "InSync");
+    for command in [
+        "create serviceaccount tenant",
+        "create role tenant --verb=* --resource=pods,sdewanapplications",
+        "create rolebinding tenant --role=tenant --serviceaccount=shop:tenant",
+    ] {
+        site.kubectl(&Vec::from_iter(command.split(' ').chain(["-n", "shop"]))).succeeds();
+    }
+    fs::copy(site.kubeconfig_of("shop", "tenant"), site.kubeconfig()).unwrap();
+    let output = exits(1, &site, "diff -n shop", &[application("web", "wbe")]);
+    says(&output, &["1 pod would lose steering: shop/web", "you may not list every application"]);
+}
+
+#[test]
 fn pruning_keeps_the_rule_of_a_pod_that_moves_and_spares_what_it_must() {
     let (site, cnf, _controller) = running([1]);
     [("a/web", 2), ("b/web", 3)].iter().for_each(|(name, n)| site.pod(name, *n));

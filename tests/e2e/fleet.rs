@@ -224,7 +224,10 @@ fn a_write_that_a_webhook_holds_succeeds_and_a_site_that_falls_silent_is_noticed
 
     let mut delete = Background::start(&site, &site.binary(), &["delete", "-f", SAMPLE]);
     until("the request is with the webhook", || webhook.delayed() == 2);
+    let watch = Background::start(&site, &site.binary(), &["status", "--watch"]);
+    watch.says(&["web"]);
     site.signal_api("STOP");
+    watch.says(&["web", "Unreachable"]);
     delete.says(&["unreachable: no answer in time"]);
     webhook.set_delay(Duration::ZERO);
     site.signal_api("CONT");
