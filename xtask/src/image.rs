@@ -1,14 +1,15 @@
 //! Builds the Dockerfile's final stage with no daemon and no registry, and steers a pod from inside it.
 
-use std::process::Command;
+use lab::{Cluster, Controller, Site, cluster::ADMIN_TOKEN};
+use serde_json::Value;
 
-use lab::{Cluster, Controller, Site, cluster::ADMIN_TOKEN, project_root, tools};
+use crate::dist;
 
 pub fn run() {
     let site = Site::new(Cluster::start(), "buildah");
     let (stage, folder) = (site.file("stage"), site.file("").display().to_string());
     std::fs::create_dir(&stage).unwrap();
-    tools::run(Command::new("deploy/build-static").arg(stage.join("sdewan-sync")).current_dir(project_root()));
+    std::fs::copy(dist::static_binary(), stage.join("sdewan-sync")).unwrap();
 
     let storage = [format!("--root={folder}storage"), format!("--runroot={folder}run"), "--storage-driver=vfs".into()];
     let storage = storage.each_ref().map(String::as_str);
@@ -23,8 +24,10 @@ pub fn run() {
         "--tag=sdewan-sync",
         "deploy",
     ]);
-    let user = buildah(&["inspect", "--format={{.OCIv1.Config.User}}", "sdewan-sync"]);
-    assert_eq!(user.trim(), "65532:65532");
+    let image: Value = serde_json::from_str(&buildah(&["inspect", "sdewan-sync"])).unwrap();
+    for (field, value) in dist::image_config().as_object().unwrap() {
+        assert_eq!(image["OCIv1"]["config"][field], *value, "the Dockerfile and `dist` differ in {field}");
+    }
     let container = buildah(&["from", "--pull-never", "sdewan-sync"]);
 
     let cnf = site.cnf("cnf1");

@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod generate;
 mod image;
 
@@ -26,8 +27,14 @@ enum Task {
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=8))]
         sites: u32,
     },
-    /// Run every test, those that need a control plane included
+    /// Run every test that needs no root, those that need a control plane included
     Test {
+        /// Run the tests on a real node instead, from the files of `dist`. Needs root
+        #[arg(long)]
+        node: bool,
+        /// With --node: put the debug binary in those files, which saves minutes
+        #[arg(long, requires = "node")]
+        debug: bool,
         /// Only the tests with this in their name
         filter: Option<String>,
     },
@@ -41,6 +48,14 @@ enum Task {
     },
     /// Measure the release binary against its targets
     Bench(bench::Args),
+    /// Measure a pod's start on a real node, and admission. Needs root
+    BenchNode(NodeBench),
+    /// Build the files of a release in target/dist
+    Dist {
+        /// The image's name in its archive, the chart and the manifests
+        #[arg(long, default_value = dist::REPOSITORY)]
+        repository: String,
+    },
     /// Write the CRD from the Rust types, and the kustomization from the chart
     #[command(alias = "crds")]
     Generate,
@@ -48,22 +63,65 @@ enum Task {
     Image,
 }
 
-fn cargo(arguments: &[&str]) {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+#[derive(clap::Args)]
+struct NodeBench {
+    /// How many pods of each kind to start
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=50))]
+    rounds: u32,
+}
+
+fn succeeds(command: &mut Command) -> bool {
     // `cargo run` sets these for this program, and build scripts that watch them would run again.
     for (name, _) in
         std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
     {
         command.env_remove(name);
     }
-    if !command.args(arguments).current_dir(lab::project_root()).status().unwrap().success() {
+    command.current_dir(lab::project_root()).status().unwrap().success()
+}
+
+fn run(command: &mut Command) {
+    if !succeeds(command) {
         exit(1);
     }
 }
 
+fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments);
+    command
+}
+
+/// A debug build is of the whole workspace, so that it shares its libraries with the tests.
 fn build(release: bool) -> PathBuf {
-    cargo(&["build", "--locked", "--bin", "sdewan-sync", "--profile", if release { "release" } else { "dev" }]);
+    let what: &[&str] = if release { &["--release"] } else { &["--workspace", "--bin=lab-pod"] };
+    run(cargo(&["build", "--locked", "--bin=sdewan-sync"]).args(what));
     lab::target_folder().join(if release { "release" } else { "debug" }).join("sdewan-sync")
+}
+
+/// Returns the binary that the node will run.
+fn prepare_node(debug: bool) -> PathBuf {
+    let debug_binary = build(false);
+    let binary = if debug { debug_binary } else { dist::static_binary() };
+    dist::run(&binary, dist::REPOSITORY);
+    binary
+}
+
+fn test_on_node(filter: &str, debug: bool) -> bool {
+    prepare_node(debug);
+    let passed = succeeds(&mut cargo(&[
+        "test",
+        "--locked",
+        "--workspace",
+        "--test=node",
+        "--",
+        "--test-threads=1",
+        "--nocapture",
+        filter,
+    ]));
+    // The node removes itself once the tests have ended, and holds this until then.
+    drop(lab::node::lock());
+    passed
 }
 
 fn soak(seed: u64, minutes: f64) -> bool {
@@ -84,13 +142,17 @@ fn soak(seed: u64, minutes: f64) -> bool {
 fn main() {
     match Task::parse() {
         Task::Demo { keep, sites } => demo::run(&build(false), sites, keep),
-        Task::Test { filter } => {
+        Task::Test { node: true, debug, filter } => exit(i32::from(!test_on_node(&filter.unwrap_or_default(), debug))),
+        Task::Test { filter, .. } => {
             let filter = filter.unwrap_or_default();
-            cargo(&["test", "--locked", "--workspace", "--", &filter]);
-            cargo(&["test", "--locked", "--workspace", "--test", "e2e", "--", &filter]);
+            run(&mut cargo(&["test", "--locked", "--workspace", "--", &filter]));
+            run(&mut cargo(&["test", "--locked", "--workspace", "--test", "e2e", "--", &filter]));
+            println!("Left out: the tests with a real kubelet and packets. As root, run `cargo xtask test --node`.");
         }
         Task::Soak { seed, minutes } => exit(i32::from(!soak(seed, minutes))),
         Task::Bench(args) => bench::run(&build(true), &args),
+        Task::BenchNode(bench) => bench.run(&prepare_node(false)),
+        Task::Dist { repository } => dist::run(&dist::static_binary(), &repository),
         Task::Generate => generate::run(&build(false)),
         Task::Image => image::run(),
     }

@@ -1,0 +1,57 @@
+//! The simulated CNF, with its rules and routes put into the pod's own kernel before each reply.
+
+use std::{collections::BTreeSet, fs, net::Ipv4Addr, path::Path, process::Command, time::Duration};
+
+use lab::{
+    cnf::{Cnf, Costs, MAIN_TABLE, Options, Route, Router},
+    node::traffic::{FAR, FAR_ENDS, SECOND_UPLINK, now},
+    pki::Certificate,
+    tools,
+};
+
+/// The arguments of `ip rule` and `ip route`. Whatever a route's device, it leads to its table's far end.
+fn wanted(router: &Router) -> Vec<(&'static str, String)> {
+    let rules = router.kernel.all().into_iter().map(|rule| {
+        let to = rule.destination.map_or("all".into(), |range| range.to_string());
+        ("rule", format!("priority {} from {} to {to} lookup {}", rule.priority, rule.source, rule.table))
+    });
+    let routes = FAR_ENDS.into_iter().flat_map(|(table, far_end)| {
+        router
+            .routes
+            .of(table)
+            .iter()
+            .map(move |it| ("route", format!("{} via {far_end} table {table}", it.destination)))
+    });
+    rules.chain(routes).collect()
+}
+
+fn ip(verb: &str, (kind, words): &(&str, String)) {
+    tools::run(Command::new("/bin/ip").args([kind, verb]).args(words.split(' ')));
+    println!("{} {kind} {verb} {words}", now().as_micros());
+}
+
+pub fn run(secret: &Path) {
+    let read = |name| fs::read_to_string(secret.join(name)).unwrap();
+    let options = Options {
+        certificate: Some(Certificate { ca: read("ca.crt"), leaf: read("tls.crt"), key: read("tls.key") }),
+        password: read("password"),
+        // Each rule costs an `ip` process, as on the real one.
+        costs: Costs { request: Duration::from_millis(20), ..Costs::default() },
+        ..Options::default()
+    };
+    let cnf = Cnf::listen((Ipv4Addr::UNSPECIFIED, 443).into(), options);
+    let mut present = BTreeSet::new();
+    let mirror = move |router: &Router| {
+        let wanted = wanted(router);
+        present.extract_if(.., |entry| !wanted.contains(entry)).for_each(|entry| ip("delete", &entry));
+        wanted.into_iter().filter(|entry| present.insert(entry.clone())).for_each(|entry| ip("add", &entry));
+    };
+    cnf.between_writes(|router| {
+        router.routes.add(SECOND_UPLINK, Route::default_by("net2"));
+        router.routes.add(MAIN_TABLE, Route::to(FAR.parse().unwrap(), "eth0"));
+        router.on_change = Some(Box::new(mirror));
+    });
+    loop {
+        std::thread::park();
+    }
+}

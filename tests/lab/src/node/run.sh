@@ -1,0 +1,46 @@
+#!/bin/sh
+# Runs a node until standard input closes, and then removes all that it made. The working folder holds its files.
+set -eu
+folder=$PWD
+name=sdewan-node-$$
+
+if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
+  # A v2 cgroup that has processes cannot hand controllers down, so the node's cannot lie below our own.
+  for controller in cpu cpuset memory pids; do
+    grep -qw $controller /sys/fs/cgroup/cgroup.subtree_control ||
+      { echo "the root cgroup does not hand down $controller" >&2; exit 1; }
+  done
+  hierarchies=
+  cgroups=/sys/fs/cgroup/$name
+else
+  hierarchies=$(sed -nE 's/^[0-9]+:([^:]+):.*/\1/p' /proc/self/cgroup)
+  cgroups=$(sed -nE "s#^[0-9]+:(name=)?([^:]+):(.*)#/sys/fs/cgroup/\\2\\3/$name#p" /proc/self/cgroup)
+fi
+
+clean_up() {
+  for cgroup in $cgroups; do
+    # The kernel frees a cgroup a moment after its last process.
+    for _ in $(seq 50); do
+      if [ ! -d "$cgroup" ] || find "$cgroup" -depth -type d -delete 2>/dev/null; then break; fi
+      sleep 0.1
+    done
+  done
+  rm -rf "$folder"
+}
+trap clean_up EXIT
+
+for cgroup in $cgroups; do
+  mkdir "$cgroup"
+  for file in cpuset.cpus cpuset.mems; do
+    if [ -n "$hierarchies" ] && [ -e "$cgroup/$file" ]; then cat "$cgroup/../$file" >"$cgroup/$file"; fi
+  done
+done
+
+# Every process, mount and interface of the node ends with its first process.
+# That process alone joins the cgroups, since on v2 whatever is in one must move on before controllers are handed down.
+# shellcheck disable=SC2016
+unshare --ipc --mount --net --pid --uts --fork --kill-child sh -ec '
+  read -r id _ </proc/self/stat
+  echo "$id" >pid
+  for cgroup in $0; do echo 0 >"$cgroup/cgroup.procs"; done
+  exec unshare --cgroup sh init.sh "$1"' "$cgroups" "$hierarchies"

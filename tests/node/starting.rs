@@ -1,0 +1,141 @@
+//! Where a pod's packets go, from its first instruction to its last.
+
+use std::thread;
+
+use lab::{
+    cnf::{MAIN_TABLE, WAN_TABLE},
+    node::{Edge, WAIT, has_condition, traffic::FAR as FAR_RANGE},
+    until, until_it,
+};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{ENDLESS, FAR, on_the_node, tables};
+
+const PODS: &str = "/api/v1/namespaces/shop/pods";
+const CONTROLLERS: &str = "/api/v1/namespaces/sdewan-system/pods";
+
+/// The kubelet reports the address only after the hook, so a pod that does not wait is sure to leak.
+fn with_slow_hook(mut pod: Value) -> Value {
+    pod["spec"]["containers"][0]["lifecycle"] = json!({"postStart": {"sleep": {"seconds": 1}}});
+    pod
+}
+
+/// Starts twenty pods, ten at a time, while `trouble` runs. Returns how often one was refused.
+fn start_twenty_during(edge: &Edge, batch: &str, trouble: impl FnOnce() + Send) -> u32 {
+    let mut refusals = 0;
+    thread::scope(|scope| {
+        scope.spawn(trouble);
+        for ten in [0..10, 10..20] {
+            let names: Vec<_> = ten.map(|n| format!("labelled-{batch}-{n}")).collect();
+            for name in &names {
+                let pod = Edge::sender(name, 50, FAR, json!({}));
+                let create = || edge.request(Method::POST, PODS, Some(&pod)).inspect_err(|_| refusals += 1);
+                let _ = until_it("the pod is admitted", create, Result::is_ok);
+            }
+            names.iter().for_each(|name| edge.hears_from(name));
+        }
+    });
+    refusals
+}
+
+/// Gives the CNF the label, which starts a rollout. Moves the node's route to the new replica the moment that it is ready.
+fn roll_the_cnf(edge: &Edge) {
+    let old = edge.ready_cnf();
+    let template = json!({"metadata": {"labels": {WAIT: "true"}}});
+    edge.patch("/apis/apps/v1/namespaces/default/deployments/cnf1", json!({"spec": {"template": template}}));
+    until("the new replica is ready", || {
+        let new = edge.ready_cnf().filter(|new| Some(new) != old.as_ref());
+        new.inspect(|new| drop(edge.shell(&format!("ip route replace {FAR_RANGE} via {new}")))).is_some()
+    });
+}
+
+fn kill_the_controller(edge: &Edge) {
+    let status = edge.list(CONTROLLERS)[0]["status"]["containerStatuses"][0].clone();
+    let container = status["containerID"].as_str().unwrap().trim_start_matches("containerd://");
+    edge.shell(&format!("ctr --namespace=k8s.io tasks kill --signal=KILL {container}"));
+    until("it is back", || {
+        let pod = &edge.list(CONTROLLERS)[0];
+        pod["status"]["containerStatuses"][0]["restartCount"] != status["restartCount"] && has_condition(pod, "Ready")
+    });
+}
+
+#[test]
+fn no_packet_of_a_labelled_pod_leaks_through_starts_a_rollout_an_upgrade_and_kills() {
+    on_the_node(|edge| {
+        let opted_out = json!({"metadata": {"labels": {WAIT: "false"}}});
+        edge.create("shop", with_slow_hook(Edge::sender("plain", ENDLESS, FAR, opted_out)));
+        for name in ["labelled-steady-1", "labelled-steady-2", "labelled-steady-3"] {
+            edge.create("shop", with_slow_hook(Edge::sender(name, ENDLESS, FAR, json!({}))));
+            edge.hears_from(name);
+        }
+        until("the plain pod leaks, and is then steered", || tables(edge, "plain") == [WAN_TABLE, MAIN_TABLE]);
+        edge.delete(&format!("{PODS}/plain"));
+
+        let certificate =
+            || edge.get("/api/v1/namespaces/sdewan-system/secrets/sdewan-sync-webhook").unwrap()["data"].take();
+        let before = certificate();
+        assert_eq!(start_twenty_during(edge, "calm", || ()), 0);
+        assert_eq!(start_twenty_during(edge, "rollout", || roll_the_cnf(edge)), 0);
+        let upgrade = || {
+            edge.helm("upgrade", "--reuse-values --set=checkInterval=20s");
+            until("the old pod is gone", || edge.list(CONTROLLERS).len() == 1);
+        };
+        assert_eq!(start_twenty_during(edge, "upgrade", upgrade), 0);
+        start_twenty_during(edge, "kill", || kill_the_controller(edge));
+        start_twenty_during(edge, "again", || kill_the_controller(edge));
+        assert!(certificate() == before, "the webhook's certificate changed");
+
+        let (steered, astray): (Vec<_>, Vec<_>) =
+            edge.packets("labelled").into_iter().partition(|it| it.table == WAN_TABLE);
+        assert!(astray.is_empty(), "{} packets went astray, first {:?}", astray.len(), astray[0]);
+        // A CNF's rollout can lose a few, but the first packets are the ones that would leak.
+        let first_packets = steered.iter().filter(|packet| packet.number == 0).count();
+        assert!(first_packets >= 100, "only {first_packets} pods' first packets arrived");
+        eprintln!("{} packets of 103 pods were steered, {first_packets} first ones among them", steered.len());
+    });
+}
+
+#[test]
+fn a_pod_that_nothing_selects_waits_and_says_why_until_it_is_selected() {
+    on_the_node(|edge| {
+        edge.create("shop", Edge::sender("stray", 50, FAR, json!({"metadata": {"labels": {"app": "typo"}}})));
+        for command in ["kubectl logs -n shop stray -c sdewan-wait", "kubectl describe pod -n shop stray"] {
+            let is_helpful =
+                |it: &String| it.contains("SdewanApplication selects") && it.contains("sdewan.akraino.org/wait");
+            until_it(command, || edge.run("sh", &["-c", command]).stdout, is_helpful);
+        }
+        assert!(edge.packets("stray").is_empty());
+        edge.patch(&format!("{PODS}/stray"), json!({"metadata": {"labels": {"app": "web"}}}));
+        edge.hears_from("stray");
+        assert_eq!(tables(edge, "stray"), [WAN_TABLE]);
+    });
+}
+
+#[test]
+fn wait_in_front_of_the_command_needs_no_init_container() {
+    on_the_node(|edge| {
+        edge.create("shop", Edge::wrapped_in_wait(Edge::sender("wrapped", 50, FAR, json!({}))));
+        edge.hears_from("wrapped");
+        assert!(edge.get(&format!("{PODS}/wrapped")).unwrap()["spec"]["initContainers"].is_null());
+        assert_eq!((tables(edge, "wrapped"), edge.packets("wrapped")[0].number), (vec![WAN_TABLE], 0));
+    });
+}
+
+#[test]
+fn a_deleted_pod_is_steered_to_its_end_unless_it_is_forced_out() {
+    on_the_node(|edge| {
+        for name in ["graceful", "forced"] {
+            edge.create(
+                "shop",
+                Edge::sender(name, ENDLESS, FAR, json!({"spec": {"terminationGracePeriodSeconds": 3}})),
+            );
+            edge.hears_from(name);
+        }
+        edge.delete(&format!("{PODS}/graceful"));
+        edge.delete(&format!("{PODS}/forced?gracePeriodSeconds=0"));
+        until("the forced pod leaks", || tables(edge, "forced") == [WAN_TABLE, MAIN_TABLE]);
+        until("the other has ended", || edge.get(&format!("{PODS}/graceful")).is_none());
+        assert_eq!(tables(edge, "graceful"), [WAN_TABLE]);
+    });
+}
