@@ -1,22 +1,24 @@
 //! Keeps every SD-WAN CNF replica's rules equal to the pods that `SdewanApplication`s select.
 //!
-//! An address passes through `cluster`, `index`, `plan` and `cnf`, with `sync` driving the last two. `controller`
-//! reports back to the cluster. docs/architecture.md has the map.
+//! An address passes through `cluster`, `index`, `replica` (which asks `plan`) and `cnf`, and `report` tells the
+//! cluster how it went. docs/architecture.md has the map.
 
 mod api;
 mod cli;
 mod cluster;
 mod cnf;
-mod controller;
-mod explain;
 mod fleet;
 mod index;
 mod inject;
+mod inspect;
 mod model;
 mod observe;
 mod plan;
-mod sync;
+mod replica;
+mod report;
 mod text;
+#[cfg(test)]
+mod world;
 
 use std::process::ExitCode;
 
@@ -35,7 +37,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: cli::Command) -> anyhow::Result<ExitCode> {
-    // One thread is ample, and the index relies on nothing seeing it between two changes of one event.
+    // One thread is ample: the CNFs and the API server are far slower.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A hung credential plugin or name look-up must not keep the process alive.

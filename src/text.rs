@@ -57,6 +57,14 @@ pub fn some_of<T: Display>(items: &[T]) -> String {
     }
 }
 
+/// Checks a name that a user typed, since it goes into a URL's path.
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    let is_name =
+        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.len() <= 253 && text.chars().all(is_allowed);
+    is_name.then(|| text.to_owned()).ok_or("expected a Kubernetes name: lower-case letters, digits, '-' and '.'")
+}
+
 /// An error and what caused it, outermost first. An `io::Error` leaves its payload out of `source`.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| {

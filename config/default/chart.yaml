@@ -23,6 +23,8 @@ spec:
   names:
     kind: SdewanApplication
     plural: sdewanapplications
+    shortNames:
+    - sdapp
     singular: sdewanapplication
   scope: Namespaced
   versions:
@@ -37,9 +39,17 @@ spec:
       jsonPath: .status.pods
       name: Pods
       type: string
+    - description: Whether the routing table has a route
+      jsonPath: .status.conditions[?(@.type=="Routed")].status
+      name: Routed
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.traffic
+      name: Traffic
+      priority: 1
+      type: string
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -72,6 +82,28 @@ spec:
                 nullable: true
                 pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                 type: string
+              destinations:
+                description: IPv4 ranges or addresses, such as 10.20.0.0/16. Only
+                  traffic to these is steered. Left out, all traffic is. One to 64;
+                  each costs a rule for every pod.
+                items:
+                  maxLength: 18
+                  pattern: ^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$
+                  type: string
+                maxItems: 64
+                minItems: 1
+                nullable: true
+                type: array
+              excludedDestinations:
+                description: Ranges inside the destinations that this application
+                  does not steer. Another application still may. At most 64.
+                items:
+                  maxLength: 18
+                  pattern: ^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
               namespaceSelector:
                 description: The namespaces of the pods, by label, in place of appNamespace.
                 nullable: true
@@ -141,6 +173,68 @@ spec:
                 nullable: true
                 pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]*)?$
                 type: string
+              nodeSelector:
+                description: The nodes whose pods are selected, by label. Left out,
+                  it is every node.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold. At most 64.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist. NotIn also
+                            matches where the label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: One to 1024 values for In and NotIn; none for
+                            Exists and DoesNotExist.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          nullable: true
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need at least one value
+                        rule: '!(self.operator in [''In'', ''NotIn'']) || (has(self.values)
+                          && size(self.values) > 0)'
+                      - message: Exists and DoesNotExist take no values
+                        rule: '!(self.operator in [''Exists'', ''DoesNotExist''])
+                          || !has(self.values) || size(self.values) == 0'
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must all be present with these values.
+                      At most 64.
+                    maxProperties: 64
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a valid label key, such as app or
+                        example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
               podSelector:
                 description: The application's pods, by label. `{}` selects every
                   pod. Left out, it selects none and status says so.
@@ -203,6 +297,14 @@ spec:
                         example.com/tier
                       rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+              routingTable:
+                description: The CNF's routing table for this traffic, 40 if left
+                  out. It must be one of the controller's --routing-tables.
+                format: int64
+                maximum: 4294967295
+                minimum: 1
+                nullable: true
+                type: integer
               servicePort:
                 description: Accepted and kept for existing manifests. It has no effect.
                 nullable: true
@@ -238,8 +340,9 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: One condition, `Ready`, which is `True` exactly when
-                  the state is `In Sync`.
+                description: 'First `Ready`, which is `True` exactly when the state
+                  is `In Sync`. Then `Routed`: whether every ready replica has a route
+                  in the routing table.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -258,10 +361,10 @@ spec:
                         has an entry for each.
                       type: string
                     status:
-                      description: '`True` or `False`.'
+                      description: '`True`, `False` or `Unknown`.'
                       type: string
                     type:
-                      description: '`Ready`.'
+                      description: '`Ready` or `Routed`.'
                       type: string
                   required:
                   - lastTransitionTime
@@ -328,7 +431,7 @@ spec:
                       type: string
                     steered:
                       description: Whether there is a ready replica and every ready
-                        one holds the pod's rules.
+                        one is known to hold the pod's rules.
                       type: boolean
                   required:
                   - addresses
@@ -406,6 +509,32 @@ spec:
                         - reason
                         type: object
                       type: array
+                    otherRecords:
+                      description: Rules that someone else has recorded on it. At
+                        most 50 are listed, and a confined application sees only those
+                        for its members.
+                      items:
+                        properties:
+                          destination:
+                            description: The range that it is limited to, if any.
+                            nullable: true
+                            type: string
+                          name:
+                            description: The record's name on the CNF.
+                            type: string
+                          source:
+                            description: The range whose traffic it is for.
+                            type: string
+                          table:
+                            description: The routing table that it sends the traffic
+                              to.
+                            type: string
+                        required:
+                        - name
+                        - source
+                        - table
+                        type: object
+                      type: array
                     ready:
                       description: Whether the pod is ready. Only ready replicas decide
                         the application's state.
@@ -435,10 +564,15 @@ spec:
                   status` until the controller has seen the resource.'
                 type: string
               steeredPods:
-                description: How many members have their rules on every ready replica.
+                description: How many members are known to have their rules on every
+                  ready replica.
                 format: int64
                 nullable: true
                 type: integer
+              traffic:
+                description: Which traffic is steered by which table, for display.
+                nullable: true
+                type: string
             required:
             - state
             type: object

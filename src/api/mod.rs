@@ -1,15 +1,17 @@
-//! The `SdewanApplication` resource and the names that users' manifests rely on. Depends on kube's derive alone.
+//! The `SdewanApplication` resource and the names that users' manifests rely on. Uses `model`.
 
-mod reason;
+mod parse;
 mod spec;
 mod status;
 
 use kube::CustomResourceExt;
-pub use reason::Reason;
-pub use spec::{LABEL_KEY, LabelRequirement, LabelSelector, SdewanApplication, Spec};
+pub use spec::{LABEL_KEY, LabelSelector, SdewanApplication, Spec};
 pub use status::{
-    Condition, ExcludedPod, LISTED_PODS, Member, Note, ReplicaState, ReplicaStatus, State, Status, StatusPolicy,
+    Condition, ExcludedPod, LISTED_PODS, Member, Note, OtherRecord, ReplicaState, ReplicaStatus, State, Status,
+    StatusPolicy,
 };
+
+pub use crate::text::object_name;
 
 pub const CRD_NAME: &str = "sdewanapplications.batch.sdewan.akraino.org";
 pub const PURPOSE_LABEL: &str = "sdewanPurpose";
@@ -17,20 +19,18 @@ pub const FINALIZER: &str = "sdewan.akraino.org/steering";
 pub const UPSTREAM_FINALIZER: &str = "rule.finalizers.sdewan.akraino.org";
 /// Both the readiness gate and the annotation.
 pub const STEERED: &str = "sdewan.akraino.org/steered";
+/// The readiness gate of a CNF's pod.
+pub const FILLED: &str = "sdewan.akraino.org/filled";
+/// The annotation on an application that uses any of `NEWER_FIELDS`, which still shows when a CRD hides them.
+pub const MARK: &str = "sdewan.akraino.org/needs-newer-crd";
 /// Follows the addresses in the annotation of a pod that was let go with no rule.
 pub const RELEASED: &str = "released";
 /// How this program signs its writes, its Events and its Lease.
 pub const PROGRAM: &str = "sdewan-sync";
 /// The fields of `spec` that upstream's CRD lacks, and so hides.
 pub const OWN_FIELDS: [&str; 3] = ["cnfPurpose", "namespaceSelector", "network"];
-
-/// Checks a name that a user typed, since it goes into a URL's path.
-pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    let is_name =
-        text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.len() <= 253 && text.chars().all(is_allowed);
-    is_name.then(|| text.to_owned()).ok_or("expected a Kubernetes name: lower-case letters, digits, '-' and '.'")
-}
+/// The fields of `spec` that the first release's CRD lacks too.
+pub const NEWER_FIELDS: [&str; 4] = ["destinations", "excludedDestinations", "routingTable", "nodeSelector"];
 
 pub fn crd_yaml() -> Result<String, serde_saphyr::SerializeError> {
     serde_saphyr::to_string(&SdewanApplication::crd())
@@ -62,7 +62,12 @@ mod tests {
     fn every_field_is_described() {
         let crd = serde_json::to_value(SdewanApplication::crd()).unwrap();
         let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-        assert!(OWN_FIELDS.iter().all(|field| schema["properties"]["spec"]["properties"][field].is_object()));
+        assert!(
+            OWN_FIELDS
+                .iter()
+                .chain(&NEWER_FIELDS)
+                .all(|field| schema["properties"]["spec"]["properties"][field].is_object())
+        );
         assert_eq!(undescribed(schema, ""), [""; 0]);
     }
 }

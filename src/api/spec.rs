@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Status;
 
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+const RANGE: &str = r"^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$";
+/// In each of the two lists. A range costs one rule for every pod.
+pub const MOST_RANGES: usize = 64;
 
 /// Which pods belong to the application, and which CNF steers them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -18,12 +21,15 @@ const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
     version = "v1alpha1",
     kind = "SdewanApplication",
     namespaced,
+    shortname = "sdapp",
     status = "Status",
     doc = "A set of pods whose traffic an SD-WAN CNF steers into the WAN.",
     printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
     printcolumn = r#"{"name": "CNF", "type": "string", "jsonPath": ".status.cnf"}"#,
     printcolumn = r#"{"name": "Pods", "type": "string", "jsonPath": ".status.pods", "description": "Steered of selected"}"#,
+    printcolumn = r#"{"name": "Routed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Routed\")].status", "description": "Whether the routing table has a route"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Traffic", "type": "string", "jsonPath": ".status.traffic", "priority": 1}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -55,6 +61,25 @@ pub struct Spec {
     #[schemars(length(max = 317), pattern(r"^(([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]*)?$"))]
     pub network: Option<String>,
 
+    /// IPv4 ranges or addresses, such as 10.20.0.0/16. Only traffic to these is steered. Left out, all traffic is. One to 64; each costs a rule for every pod.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = MOST_RANGES), inner(length(max = 18), pattern(RANGE)))]
+    pub destinations: Option<Vec<String>>,
+
+    /// Ranges inside the destinations that this application does not steer. Another application still may. At most 64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MOST_RANGES), inner(length(max = 18), pattern(RANGE)))]
+    pub excluded_destinations: Option<Vec<String>>,
+
+    /// The CNF's routing table for this traffic, 40 if left out. It must be one of the controller's --routing-tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 4294967295i64))]
+    pub routing_table: Option<i64>,
+
+    /// The nodes whose pods are selected, by label. Left out, it is every node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+
     /// Accepted and kept for existing manifests. It has no effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_port: Option<String>,
@@ -62,6 +87,11 @@ pub struct Spec {
     /// Accepted and kept for existing manifests. It has no effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cnf_port: Option<String>,
+}
+
+/// `destinations:` with nothing after it is a list that someone meant to fill, and must not pass for "everywhere".
+fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    Ok(Some(Option::deserialize(deserializer)?.unwrap_or_default()))
 }
 
 // Kubernetes' own selector type has no bounds, and the API server refuses CEL rules over unbounded lists.

@@ -1,9 +1,17 @@
 //! What the controller reports. Doc comments here are what `kubectl explain` prints.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Application, Reason, Reported},
+    text::excerpt,
+};
 
 /// How many members, and how many excluded pods, a status lists.
 pub const LISTED_PODS: usize = 100;
@@ -30,7 +38,7 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub applied_time: Option<String>,
-    /// One condition, `Ready`, which is `True` exactly when the state is `In Sync`.
+    /// First `Ready`, which is `True` exactly when the state is `In Sync`. Then `Routed`: whether every ready replica has a route in the routing table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -43,6 +51,9 @@ pub struct Status {
     /// The namespace of the CNF's Deployment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cnf_namespace: Option<String>,
+    /// Which traffic is steered by which table, for display.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<String>,
     /// steeredPods/selectedPods, for display.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<String>,
@@ -52,7 +63,7 @@ pub struct Status {
     /// How many of the selected pods have an address to steer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member_pods: Option<i64>,
-    /// How many members have their rules on every ready replica.
+    /// How many members are known to have their rules on every ready replica.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steered_pods: Option<i64>,
     /// The members, those not steered first. At most 100 are listed; memberPods counts them all.
@@ -72,6 +83,36 @@ pub struct Status {
 impl Status {
     pub fn ready(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == "Ready")
+    }
+
+    pub fn routed(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == "Routed")
+    }
+
+    /// Whether the controller had seen the application as it is now, when it wrote this.
+    pub fn describes(&self, application: &Application) -> bool {
+        let is_same_purpose = self.purpose.is_none() || self.purpose.as_deref() == application.purpose();
+        self.observed_generation == Some(application.generation) && is_same_purpose
+    }
+
+    /// Leaves out what the first release's CRD would drop, so that what is stored equals what was sent.
+    pub fn fit_old_crd(&mut self) {
+        self.traffic = None;
+        self.replicas.iter_mut().for_each(|replica| replica.other_records.clear());
+    }
+
+    pub fn reported(&self) -> Reported {
+        let mut hasher = DefaultHasher::new();
+        self.hash(&mut hasher);
+        Reported {
+            digest: hasher.finish(),
+            reason: self.ready().map(|ready| excerpt(&ready.reason, 64)),
+            observed_generation: self.observed_generation,
+            applied_generation: self.applied_generation,
+            applied_time: self.applied_time.clone(),
+            selects_pods: self.selected_pods > Some(0),
+            transitions: [self.ready(), self.routed()].map(|it| Some((it?.holds(), it?.last_transition_time.clone()))),
+        }
     }
 }
 
@@ -99,10 +140,10 @@ impl fmt::Display for State {
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// `Ready`.
+    /// `Ready` or `Routed`.
     #[serde(rename = "type")]
     pub kind: String,
-    /// `True` or `False`.
+    /// `True`, `False` or `Unknown`.
     pub status: String,
     /// The cause in one word. The troubleshooting page has an entry for each.
     pub reason: String,
@@ -115,6 +156,13 @@ pub struct Condition {
     pub last_transition_time: String,
 }
 
+impl Condition {
+    /// Nothing, if it is unknown.
+    pub fn holds(&self) -> Option<bool> {
+        self.status.to_lowercase().parse().ok()
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {
@@ -124,7 +172,7 @@ pub struct Member {
     pub name: String,
     /// The addresses that get a rule.
     pub addresses: Vec<String>,
-    /// Whether there is a ready replica and every ready one holds the pod's rules.
+    /// Whether there is a ready replica and every ready one is known to hold the pod's rules.
     pub steered: bool,
     /// The replicas that are not known to hold the pod's rules.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -167,6 +215,22 @@ pub struct ReplicaStatus {
     /// Advice that does not change the state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
+    /// Rules that someone else has recorded on it. At most 50 are listed, and a confined application sees only those for its members.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_records: Vec<OtherRecord>,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+pub struct OtherRecord {
+    /// The record's name on the CNF.
+    pub name: String,
+    /// The range whose traffic it is for.
+    pub source: String,
+    /// The range that it is limited to, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destination: Option<String>,
+    /// The routing table that it sends the traffic to.
+    pub table: String,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Hash, PartialEq, Serialize)]
@@ -183,6 +247,12 @@ pub struct Note {
     pub reason: String,
     /// What was seen, and what to do.
     pub message: String,
+}
+
+impl Note {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason: reason.to_string(), message: message.into() }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]

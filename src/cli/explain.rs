@@ -11,7 +11,7 @@ use kube::{Api, Client, api::ListParams};
 use super::Output;
 use crate::{
     cluster::{client, slim},
-    explain::{self, Explanation, Finding, Subject},
+    inspect::explain::{self, Explanation, Finding, Subject},
     text::printable,
 };
 
@@ -68,7 +68,7 @@ impl Args {
         let namespace_labels =
             Api::<slim::Namespace>::all(client.clone()).get(namespace).await.ok().map(slim::Namespace::project);
         let selects_namespaces =
-            applications.iter().flat_map(|(_, it, _)| &it.spec).any(|it| it.namespace_selector.is_some());
+            applications.iter().filter_map(|(_, it, _)| it.scope()).any(|it| it.namespaces.is_some());
         if namespace_labels.is_none() && selects_namespaces {
             notes.push(format!(
                 "The labels of namespace {namespace} could not be read, so no namespaceSelector matches."

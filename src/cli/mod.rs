@@ -4,6 +4,7 @@ mod apply;
 mod delete;
 mod diff;
 mod explain;
+mod pipeline;
 mod release;
 mod run;
 mod sites;

@@ -1,4 +1,4 @@
-//! `release`: frees applications of our finalizer when the controller is gone.
+//! `release`: frees applications and pods of a controller that is gone.
 
 use std::{
     collections::BTreeMap,
@@ -7,21 +7,32 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{anyhow, bail};
-use kube::{Api, Client, ResourceExt, api::ListParams};
-use tokio::{sync::oneshot, time::timeout};
-use tracing::level_filters::LevelFilter;
+use anyhow::{anyhow, bail, ensure};
+use futures::StreamExt;
+use kube::{Api, Client, api::ListParams};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+use tracing::{level_filters::LevelFilter, warn};
 
+use super::pipeline::Pipeline;
 use crate::{
     api,
-    cluster::{self, LeadershipSource, client, lease, slim},
+    cluster::{client, crd, lease, slim},
     cnf::Dialling,
-    controller::finalizer,
-    index::{Index, Key, Mode, Policy, Shared},
+    index::{Mode, Policy},
+    model::{CrdState, Key, LeadershipSource},
     observe::logging,
-    sync::{self, Reports},
-    text::joined,
+    replica::Settings,
+    report::{self, Metadata, requests},
+    text::{counted, joined},
 };
+
+/// Objects can be large, and a page is held whole.
+const PAGE_SIZE: u32 = 50;
+const WRITES_AT_ONCE: usize = 16;
+
+/// What could not be released, and why.
+type Faults = BTreeMap<Key, String>;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("rules").required(true))]
@@ -33,6 +44,10 @@ pub struct Args {
     /// Remove the rules first. Must run where the CNFs' pods can be reached, with the controller's flags
     #[arg(long, group = "rules")]
     remove_rules: bool,
+
+    /// Leave the pods that wait for their rules waiting, because the controller will be back
+    #[arg(long)]
+    keep_waiting: bool,
 
     /// How long to wait for the replicas. Applications with rules left keep their finalizer
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = super::duration)]
@@ -49,81 +64,78 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         logging::start(logging::Format::Text, LevelFilter::INFO);
         let client = client::connect().await?;
-        // Someone who may not list Leases is taken at their word that the controller is stopped.
-        if let Ok(Some(namespace)) = lease::live_leader(&client).await {
-            bail!("a controller is still running in namespace {namespace}, and would undo this; stop it first");
+        match lease::live_leader(&client).await {
+            Ok(None) => {}
+            Ok(Some(namespace)) => {
+                bail!("a controller is still running in namespace {namespace}, and would undo this; stop it first")
+            }
+            Err(error) if client::status_code(&error) == Some(403) && self.keep_rules => {
+                warn!("you may not read the Lease, so be sure that the controller is stopped");
+            }
+            Err(error) => {
+                bail!("cannot read the Lease, to see that no controller is running: {}", client::describe(&error))
+            }
         }
-        let applications = match Api::<slim::Application>::all(client.clone()).list(&ListParams::default()).await {
-            Ok(list) => list.items,
-            Err(error) if client::status_code(&error) == Some(404) && self.keep_rules => Vec::new(),
-            Err(error) if client::status_code(&error) == Some(404) => {
-                bail!("the CRD is missing; {}", client::INSTALL_CRD)
-            }
-            Err(error) => bail!("cannot list the applications: {}", client::describe(&error)),
+        // Someone who may not read the CRD must assume that it hides fields.
+        let crd = crd::state(&client).await.unwrap_or(CrdState::Old);
+        ensure!(crd != CrdState::Missing || self.keep_rules, "the CRD is missing; {}", client::INSTALL_CRD);
+        let applications = match crd {
+            CrdState::Missing => Vec::new(),
+            _ => list(&client, |it: slim::Application| Some(slim::key(&it))).await?,
         };
-        let mut faults = if self.remove_rules { self.clear_replicas(&client).await? } else { BTreeMap::new() };
+        let (keep_rules, keep_waiting) = (self.keep_rules, self.keep_waiting);
+        let mut faults = if self.remove_rules { self.clear_replicas(&client).await? } else { Faults::new() };
         let mut released = 0;
-        for application in applications {
-            let key = slim::key(&application);
-            if faults.contains_key(&key) {
-                continue;
-            }
-            match free(&client, &key, application).await {
+        for key in applications {
+            match free(&client, &key, crd, keep_rules, faults.contains_key(&key)).await {
                 Ok(false) => {}
                 Ok(true) => {
                     writeln!(io::stdout(), "released {key}")?;
                     released += 1;
                 }
-                Err(error) => drop(faults.insert(key, client::describe(&error))),
+                Err(fault) => drop(faults.entry(key).or_insert(fault)),
             }
         }
         writeln!(io::stdout(), "{released} released")?;
-        if !faults.is_empty() {
-            let lines = joined(faults.iter().map(|(key, fault)| format!("{key}: {fault}")), "\n");
-            bail!("not all is released; correct the causes and run this again\n{lines}");
+        if !keep_waiting {
+            release_pods(&client, &mut faults).await?;
         }
+        let lines = joined(faults.iter().map(|(key, fault)| format!("{key}: {fault}")), "\n");
+        ensure!(faults.is_empty(), "not all is released; correct the causes and run this again\n{lines}");
         Ok(())
     }
 
-    /// Runs the controller's own workers with nothing wanted. Returns what is held up, and by what.
-    async fn clear_replicas(self, client: &Client) -> anyhow::Result<BTreeMap<Key, String>> {
-        let (index, reports) = (Index::shared(self.policy, Mode::Release), Arc::<Reports>::default());
-        let (source, (listed, has_listed)) = (LeadershipSource::default(), oneshot::channel());
-        tokio::spawn(cluster::follow(client.clone(), index.clone(), listed));
-        timeout(self.timeout, has_listed).await.map_err(|_| anyhow!("the cluster cannot be listed; see above"))??;
-        source.grant(None);
-        let workers = tokio::spawn(sync::run(sync::Context {
-            client: client.clone(),
-            index: index.clone(),
-            reports: reports.clone(),
-            metrics: Arc::default(),
-            leadership: source.subscribe(),
-            dialling: self.dialling,
-            check_interval: Duration::from_secs(5),
+    /// Runs the controller's own stages with nothing wanted.
+    async fn clear_replicas(self, client: &Client) -> anyhow::Result<Faults> {
+        let (source, check_interval) = (LeadershipSource::default(), Duration::from_secs(5));
+        let settings = Settings {
+            check_interval,
             prune: Vec::new(),
+            restore_routes: false,
             dry_run: false,
-        }));
-        let cleared = async {
-            while !holdups(&index, &reports).is_empty() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+            counters: Arc::default(),
         };
-        let _ = timeout(self.timeout, cleared).await;
-        let holdups = holdups(&index, &reports);
+        let mut pipeline =
+            Pipeline::start(client, self.policy, Mode::Release, settings, self.dialling, source.subscribe());
+        let listing = timeout(self.timeout, pipeline.run_until(Pipeline::has_listed)).await;
+        listing.map_err(|_| anyhow!("the cluster cannot be listed; see above"))?;
+        source.grant(None);
+        let _ = timeout(self.timeout, pipeline.run_until(|pipeline| holdups(pipeline).is_empty())).await;
+        let holdups = holdups(&pipeline);
         source.stop();
-        workers.await??;
+        pipeline.run_until(|_| false).await;
         Ok(holdups)
     }
 }
 
 /// By application; and by CNF, for one that no application names but that may hold records of ours.
-fn holdups(index: &Shared, reports: &Reports) -> BTreeMap<Key, String> {
-    let (index, board) = (index.lock(), reports.board());
-    let mut holdups = BTreeMap::new();
-    for (key, cnf) in index.cnfs() {
-        let epoch = cnf.goal.borrow().epoch;
-        let behind = board.replicas(&index, key).into_iter().filter(|replica| !replica.has_settled(epoch));
-        let holdup = joined(behind.map(|replica| replica.holdup()), " ");
+fn holdups(pipeline: &Pipeline) -> Faults {
+    let (facts, mut holdups) = (pipeline.facts(), Faults::new());
+    for (key, cnf) in &facts.state.cnfs {
+        let behind = facts.replicas(key).into_iter().filter(|view| !view.has_ended());
+        let behind = behind.filter(|view| !pipeline.is_settled(&view.replica.identity));
+        let holdup =
+            joined(behind.map(|it| it.holdup(it.report.fault.as_ref().or(it.report.refused.values().next()))), " ");
         if !holdup.is_empty() {
             let concerned = cnf.applications.iter().chain(cnf.applications.is_empty().then_some(key));
             holdups.extend(concerned.map(|key| (key.clone(), holdup.clone())));
@@ -132,21 +144,80 @@ fn holdups(index: &Shared, reports: &Reports) -> BTreeMap<Key, String> {
     holdups
 }
 
-/// Returns whether the application had our finalizer.
-async fn free(client: &Client, key: &Key, mut application: slim::Application) -> kube::Result<bool> {
+async fn list<K, T>(client: &Client, keep: impl Fn(K) -> Option<T>) -> anyhow::Result<Vec<T>>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + DeserializeOwned,
+{
+    let (api, mut params, mut kept) =
+        (Api::<K>::all(client.clone()), ListParams::default().limit(PAGE_SIZE), Vec::new());
     loop {
-        let rest = finalizer::without(application.finalizers(), &[api::FINALIZER]);
-        if rest == application.finalizers() {
-            return Ok(false);
-        }
-        match finalizer::set(client, key, &application.resource_version().unwrap_or_default(), &rest).await {
-            Err(error) if matches!(client::status_code(&error), Some(404 | 409)) => {
-                match Api::namespaced(client.clone(), key.namespace()).get_opt(key.name()).await? {
-                    Some(newer) => application = newer,
-                    None => return Ok(false),
-                }
-            }
-            outcome => return outcome.map(|()| true),
+        let page = api.list(&params).await;
+        let page = page.map_err(|error| anyhow!("cannot list {}: {}", K::plural(&()), client::describe(&error)))?;
+        kept.extend(page.items.into_iter().filter_map(&keep));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(kept);
         }
     }
+}
+
+/// Leaves a status that is true, and takes our finalizer off unless rules are left. Returns whether it took it off.
+async fn free(
+    client: &Client,
+    key: &Key,
+    crd: CrdState,
+    kept_rules: bool,
+    has_rules_left: bool,
+) -> Result<bool, String> {
+    let api = Api::<slim::Application>::namespaced(client.clone(), key.namespace());
+    let mut is_told = crd == CrdState::Replaced;
+    loop {
+        let Some(object) = api.get_opt(key.name()).await.map_err(|it| client::describe(&it))? else { return Ok(false) };
+        let application = object.project_under(crd);
+        if application.is_hidden && !application.needs_mark() && !application.deleting {
+            return Err(format!("a write would erase its fields, since {}", crd::describe(crd)));
+        }
+        let outcome = if !is_told && (application.has_our_finalizer || application.reported.reason.is_some()) {
+            let status = report::released(&application, kept_rules || has_rules_left, &requests::timestamp());
+            requests::set_status(client, key, &application, &status).await.map(|()| is_told = true)
+        } else if application.has_our_finalizer && !has_rules_left {
+            match requests::set_metadata(client, key, &application, &Metadata::without(&application, &[api::FINALIZER]))
+                .await
+            {
+                Ok(()) => return Ok(true),
+                failure => failure,
+            }
+        } else {
+            return Ok(false);
+        };
+        if let Some(error) = outcome.err().filter(|error| !matches!(client::status_code(error), Some(404 | 409))) {
+            return Err(client::describe(&error));
+        }
+    }
+}
+
+/// With no controller, a gate would stay shut for ever, and so would the init container of a pod that starts again.
+async fn release_pods(client: &Client, faults: &mut Faults) -> anyhow::Result<()> {
+    let patches = |pod: slim::Pod| {
+        let (key, pod) = (slim::key(&pod), pod.project(false));
+        Some(report::release_pod(&pod).into_iter().map(|patch| (key.clone(), patch)).collect::<Vec<_>>())
+    };
+    let patches: Vec<_> = match list(client, |pod| patches(pod).filter(|patches| !patches.is_empty())).await {
+        Ok(patches) => patches.into_iter().flatten().collect(),
+        Err(error) => {
+            return Ok(warn!("no pod is released, and those that wait for their rules go on waiting: {error}"));
+        }
+    };
+    let send = async |(key, patch): &(Key, _)| {
+        let error =
+            requests::set_gate(client, key, patch).await.err().filter(|it| client::status_code(it) != Some(404))?;
+        Some((key.clone(), client::describe(&error)))
+    };
+    let outcomes: Vec<_> = futures::stream::iter(&patches).map(send).buffer_unordered(WRITES_AT_ONCE).collect().await;
+    let released = outcomes.iter().filter(|fault| fault.is_none()).count();
+    faults.extend(outcomes.into_iter().flatten());
+    if released > 0 {
+        writeln!(io::stdout(), "{} will wait for no rule", counted(released, "pod"))?;
+    }
+    Ok(())
 }

@@ -1,30 +1,30 @@
-//! `run`: starts the controller's tasks, and stops them in order.
+//! `run`: starts the controller, and stops it in order.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use ipnet::Ipv4Net;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::oneshot,
-    task::JoinSet,
+    sync::{mpsc, watch},
 };
 use tracing::{info, level_filters::LevelFilter};
 
+use super::pipeline::Pipeline;
 use crate::{
-    cluster::{self, LeadershipSource, lease::Election},
+    cluster::{
+        client,
+        lease::{self, Election},
+    },
     cnf::Dialling,
-    controller::Controller,
-    index::{Index, Mode, Policy},
+    index::{Mode, Policy},
+    inject,
+    model::{Counters, LeadershipSource},
     observe::{
-        Metrics, StateCollector,
-        http::{self, BindAddress, Health},
+        http::{self, BindAddress},
         logging,
     },
-    sync::{self, Reports},
+    replica::Settings,
 };
 
 #[derive(clap::Args)]
@@ -58,11 +58,15 @@ pub struct Args {
     #[arg(long, value_name = "CIDRS", value_delimiter = ',')]
     prune_cidrs: Vec<Ipv4Net>,
 
+    /// Put back the routes of table 40 that a replica has lost and still has the records of
+    #[arg(long)]
+    restore_routes: bool,
+
     /// The form of the log, which goes to standard error
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
     log_format: logging::Format,
 
-    /// The least severe level that is logged: error, warn or info
+    /// The least severe level that is logged: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
 
@@ -73,65 +77,49 @@ pub struct Args {
     dialling: Dialling,
 
     #[command(flatten)]
-    webhook: crate::inject::Options,
+    webhook: inject::Options,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         logging::start(self.log_format, self.log_level);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let client = cluster::client::connect().await?;
+        let client = client::connect().await?;
         let webhook = self.webhook.start(client.clone()).await?;
-        let index = Index::shared(self.policy, if self.dry_run { Mode::DryRun } else { Mode::Run });
-        let (reports, metrics, health) = (
-            Arc::<Reports>::default(),
-            Arc::<Metrics>::default(),
-            Arc::new(Health { webhook: webhook.clone(), ..Health::default() }),
-        );
-        let source = LeadershipSource::default();
-        let leadership = source.subscribe();
+        let (source, counters) = (LeadershipSource::default(), Arc::<Counters>::default());
+        let ((listed, mut has_listed), (scrapes, scrape_requests)) = (watch::channel(false), mpsc::channel(4));
 
-        let mut registry = metrics.registry();
-        let state = StateCollector {
-            index: index.clone(),
-            reports: reports.clone(),
-            leadership: leadership.clone(),
-            dry_run: self.dry_run,
-        };
-        registry.register_collector(Box::new(state));
-        let probes = self.health_probe_bind_address.serve(http::probes(health.clone())).await;
-        let scrapes = self.metrics_bind_address.serve(http::metrics(registry)).await;
-        let (listed, has_listed) = oneshot::channel();
-        let mut tasks = JoinSet::new();
-        tasks.spawn(probes.context("cannot serve the probes; choose another --health-probe-bind-address")?);
-        tasks.spawn(scrapes.context("cannot serve the metrics; choose another --metrics-bind-address")?);
-        tasks.spawn(cluster::follow(client.clone(), index.clone(), listed));
-        if !self.dry_run {
-            tasks.spawn(Controller::new(client.clone(), index.clone(), reports.clone(), leadership.clone()).run());
-        }
-        let workers = tokio::spawn(sync::run(sync::Context {
-            client: client.clone(),
-            index,
-            reports,
-            metrics,
-            leadership,
-            dialling: self.dialling,
-            check_interval: self.check_interval,
-            prune: self.prune_cidrs,
-            dry_run: self.dry_run,
-        }));
-        info!(version = env!("CARGO_PKG_VERSION"), dry_run = self.dry_run, "started");
+        let (is_listed, admission) = (has_listed.clone(), webhook.clone());
+        let probes = http::probes(move || *is_listed.borrow() && admission.as_ref().is_none_or(|it| it.is_ready()));
+        let probes = self.health_probe_bind_address.serve(probes).await;
+        tokio::spawn(probes.context("cannot serve the probes; choose another --health-probe-bind-address")?);
+        let metrics = self.metrics_bind_address.serve(http::metrics(counters.clone(), scrapes)).await;
+        tokio::spawn(metrics.context("cannot serve the metrics; choose another --metrics-bind-address")?);
+
+        let Self { check_interval, restore_routes, dry_run, .. } = self;
+        let settings = Settings { check_interval, prune: self.prune_cidrs, restore_routes, dry_run, counters };
+        let mode = if dry_run { Mode::DryRun } else { Mode::Run };
+        let mut pipeline = Pipeline::start(&client, self.policy, mode, settings, self.dialling, source.subscribe());
+        pipeline.answer(scrape_requests);
+        info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");
 
         let namespace = self.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());
-        let mut election = (self.leader_elect && !self.dry_run).then(|| Election::new(client.clone(), namespace));
-        let lead = async {
-            if has_listed.await.is_ok() {
+        let mut election = (self.leader_elect && !dry_run).then(|| Election::new(client.clone(), namespace));
+        let work = async {
+            if pipeline.run_until(Pipeline::has_listed).await {
                 info!("the cluster is listed");
-                health.has_listed.store(true, Relaxed);
-                match &mut election {
-                    Some(election) => election.campaign(&source).await,
-                    None => drop(source.grant(None)),
-                }
+                listed.send_replace(true);
+                pipeline.run_until(|_| false).await;
+            }
+        };
+        let lead = async {
+            let _ = has_listed.wait_for(|&is_listed| is_listed).await;
+            match &mut election {
+                Some(election) => election.campaign(&source).await,
+                None => drop(source.grant(None)),
+            }
+            if !dry_run {
+                lease::declare_unelected(&client, namespace).await;
             }
             std::future::pending().await
         };
@@ -139,27 +127,23 @@ impl Args {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
-                _ = tasks.join_next() => health.has_lost_a_task.store(true, Relaxed),
             }
             info!("stopping once the writes in flight have finished");
             source.stop();
             std::future::pending().await
         };
         // The lease is renewed until the last write has finished, so that no standby writes beside it.
-        let workers = tokio::select! {
-            ended = workers => ended,
+        tokio::select! {
+            () = work => {}
             never = lead => never,
             never = stop => never,
-        };
+        }
         if let Some(election) = election {
             election.resign().await;
         }
         if let Some(webhook) = webhook {
             webhook.drain().await;
         }
-        match workers {
-            Ok(Ok(())) if !health.has_lost_a_task.load(Relaxed) => Ok(()),
-            _ => Err(anyhow!("a core task has died; this is a bug, and a restart picks up where it left off")),
-        }
+        Ok(())
     }
 }

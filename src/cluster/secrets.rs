@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 
 use super::client;
-use crate::{cnf::Credentials, index::Identity};
+use crate::model::{Credentials, Identity};
 
 /// What a shell splits words at.
 const BLANKS: [char; 3] = [' ', '\t', '\n'];

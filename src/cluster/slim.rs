@@ -1,24 +1,65 @@
-//! Objects cut down at the door: only the fields that matter are decoded, and then projected for `index`.
+//! Objects cut down at the door: only the fields that matter are decoded, and then projected into `model`'s values.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::{
     api::{apps::v1 as apps, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time},
 };
 use kube::{Resource, ResourceExt};
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
 
+use super::network;
 use crate::{
     api::{self, LabelSelector, SdewanApplication},
-    index::{self, Attachments, Extras, Gate, GateCondition, Identity, Key, Labels, Life, Replica, Reported, Selector},
+    model::{self, Attachments, CrdState, Extras, FillGate, Gate, GateCondition, Identity, Key, Labels, Life, Replica},
     text::excerpt,
 };
+
+/// Longer than anything that we write in a pod's condition or annotation. Its owner can write far more.
+const LONGEST_TEXT: usize = 2048;
 
 pub fn key(object: &impl Resource) -> Key {
     let meta = object.meta();
     Key::new(meta.namespace.as_deref().unwrap_or(""), meta.name.as_deref().unwrap_or(""))
+}
+
+fn created(meta: &ObjectMeta) -> i64 {
+    meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second())
+}
+
+fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(LONGEST_TEXT)].into()
+}
+
+/// Those that the controller reads. The rest can take 256 KiB.
+#[derive(Default)]
+struct Annotations(BTreeMap<String, String>);
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Annotations {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("annotations")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            if key.starts_with("sdewan.akraino.org/") || network::ANNOTATIONS.contains(&key.as_str()) {
+                self.0.insert(key, map.next_value()?);
+            } else {
+                map.next_value::<de::IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
 }
 
 /// Leaves out `managedFields`, which is often half of an object.
@@ -31,10 +72,11 @@ fn metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D:
         uid: Option<String>,
         resource_version: Option<String>,
         generation: Option<i64>,
+        creation_timestamp: Option<Time>,
         deletion_timestamp: Option<Time>,
         finalizers: Option<Vec<String>>,
         labels: Option<BTreeMap<String, String>>,
-        annotations: Option<BTreeMap<String, String>>,
+        annotations: Option<Annotations>,
         owner_references: Option<Vec<OwnerReference>>,
     }
     let kept = Kept::deserialize(deserializer)?;
@@ -44,10 +86,11 @@ fn metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D:
         uid: kept.uid,
         resource_version: kept.resource_version,
         generation: kept.generation,
+        creation_timestamp: kept.creation_timestamp,
         deletion_timestamp: kept.deletion_timestamp,
         finalizers: kept.finalizers,
         labels: kept.labels,
-        annotations: kept.annotations,
+        annotations: kept.annotations.map(|kept| kept.0),
         owner_references: kept.owner_references,
         ..ObjectMeta::default()
     })
@@ -67,6 +110,7 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
+    node_name: String,
     host_network: bool,
     readiness_gates: Vec<core::PodReadinessGate>,
 }
@@ -99,21 +143,25 @@ struct ContainerStatus {
 }
 
 impl Pod {
-    pub fn project(self, reads_networks: bool) -> index::Pod {
+    pub fn project(self, reads_networks: bool) -> model::Pod {
         let texts = std::iter::once(&self.status.pod_ip).chain(self.status.pod_ips.iter().map(|entry| &entry.ip));
         let primary = self.status.pod_ip.parse::<IpAddr>().ok();
         let finished = matches!(self.status.phase.as_str(), "Succeeded" | "Failed");
-        let namespace = self.metadata.namespace.as_deref().unwrap_or("");
+        let node = (!self.spec.node_name.is_empty()).then(|| Key::cluster_wide(&self.spec.node_name));
+        // A pod that was restored from a backup has its old annotations before it has been anywhere.
+        let is_attached = reads_networks && (node.is_some() || primary.is_some());
         let extras = Extras {
-            replica: primary.filter(|_| !finished).and_then(|address| self.replica(address)),
+            replica: primary.filter(|_| !finished).and_then(|address| self.replica(address)).map(Box::new),
             gate: self.gate(primary).filter(|_| !finished),
-            attachments: match reads_networks {
-                true => Attachments::read(self.annotations(), namespace),
+            fill_gate: self.fill_gate().filter(|_| !finished).map(Box::new),
+            attachments: match is_attached {
+                true => network::attachments(self.annotations(), self.metadata.namespace.as_deref().unwrap_or("")),
                 false => Attachments::default(),
             },
         };
-        index::Pod {
+        model::Pod {
             labels: Labels::new(self.labels()),
+            node,
             address: texts.into_iter().find_map(|text| text.parse().ok()),
             host_network: self.spec.host_network,
             finished,
@@ -121,8 +169,20 @@ impl Pod {
         }
     }
 
-    fn condition(&self, kind: &str) -> Option<&PodCondition> {
-        self.status.conditions.iter().find(|condition| condition.r#type == kind)
+    fn condition(&self, kind: &str) -> Option<GateCondition> {
+        let condition = self.status.conditions.iter().find(|condition| condition.r#type == kind)?;
+        let (reason, message) = (shortened(&condition.reason), shortened(&condition.message));
+        Some(GateCondition { open: condition.status == "True", reason, message })
+    }
+
+    fn lists_gate(&self, kind: &str) -> bool {
+        self.spec.readiness_gates.iter().any(|gate| gate.condition_type == kind)
+    }
+
+    fn life(&self) -> Life {
+        let restarts = self.status.container_statuses.iter().map(|container| container.restart_count).sum::<i64>();
+        let readiness = if self.lists_gate(api::FILLED) { "ContainersReady" } else { "Ready" };
+        Life { ready: self.condition(readiness).is_some_and(|ready| ready.open), restarts: restarts as u32 }
     }
 
     /// Labels alone do not make a pod a replica, or any pod could ask for the CNF's password.
@@ -133,26 +193,30 @@ impl Pod {
         let (deployment, _template_hash) = replica_set.name.rsplit_once('-')?;
         let (pod, secret) = (key(self), |label| self.labels().get(label).filter(|name| !name.is_empty()).cloned());
         let identity = Identity {
-            deployment: Key::new(pod.namespace(), deployment),
+            deployment: Key::new(pod.namespace(), &shortened(deployment)),
             pod,
             uid: self.uid()?,
             address,
             account_secret: secret("cnf-account-secret"),
             cert_secret: secret("cnf-cert-secret"),
         };
-        let restarts = self.status.container_statuses.iter().map(|container| container.restart_count).sum::<i64>();
-        let ready = self.condition("Ready").is_some_and(|ready| ready.status == "True");
-        Some(Replica { identity, life: Life { ready, restarts: restarts as u32 } })
+        let terminating = self.metadata.deletion_timestamp.is_some();
+        Some(Replica { identity, life: self.life(), terminating, created: created(&self.metadata) })
     }
 
     fn gate(&self, primary: Option<IpAddr>) -> Option<Gate> {
-        self.spec.readiness_gates.iter().find(|gate| gate.condition_type == api::STEERED)?;
-        let condition = self.condition(api::STEERED).map(|condition| GateCondition {
-            open: condition.status == "True",
-            reason: condition.reason.clone(),
-            message: condition.message.clone(),
-        });
-        Some(Gate { uid: self.uid()?, primary, condition, annotation: self.annotations().get(api::STEERED).cloned() })
+        Some(Gate {
+            uid: self.uid().filter(|_| self.lists_gate(api::STEERED))?,
+            created: created(&self.metadata),
+            primary,
+            condition: self.condition(api::STEERED),
+            annotation: self.annotations().get(api::STEERED).map(|text| shortened(text)),
+        })
+    }
+
+    fn fill_gate(&self) -> Option<FillGate> {
+        let uid = self.uid().filter(|_| self.lists_gate(api::FILLED))?;
+        Some(FillGate { uid, life: self.life(), condition: self.condition(api::FILLED) })
     }
 }
 
@@ -177,10 +241,10 @@ struct Template {
 }
 
 impl Deployment {
-    pub fn project(self) -> Option<index::Deployment> {
+    pub fn project(self) -> Option<model::Deployment> {
         let purpose = |meta: &ObjectMeta| meta.labels.as_ref()?.get(api::PURPOSE_LABEL).cloned();
         let purpose = purpose(&self.metadata).or_else(|| purpose(&self.spec.template.metadata))?;
-        Some(index::Deployment { purpose, selector: Selector::new(&self.spec.selector).ok()? })
+        Some(model::Deployment { purpose, selector: self.spec.selector.parse().ok()? })
     }
 }
 
@@ -197,40 +261,64 @@ impl Namespace {
     }
 }
 
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = core::Node)]
+pub struct Node {
+    #[serde(deserialize_with = "metadata")]
+    metadata: ObjectMeta,
+}
+
+impl Node {
+    pub fn project(self) -> Labels {
+        Labels::new(self.labels())
+    }
+}
+
 /// Spec and status are decoded apart, so that one resource that does not fit cannot break the watch.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = SdewanApplication)]
 pub struct Application {
     #[serde(deserialize_with = "metadata")]
     pub metadata: ObjectMeta,
+    /// As text, since a large selector takes ten times the room once it is decoded.
+    spec: Option<Box<RawValue>>,
     #[serde(default, deserialize_with = "apart")]
-    spec: Option<Result<api::Spec, String>>,
-    #[serde(default, deserialize_with = "apart")]
-    status: Option<Result<api::Status, String>>,
+    status: Option<api::Status>,
 }
 
-fn apart<'de, D: Deserializer<'de>, T: serde::de::DeserializeOwned>(
-    deserializer: D,
-) -> Result<Option<Result<T, String>>, D::Error> {
-    let value = Option::<Value>::deserialize(deserializer)?;
-    Ok(value.map(|value| serde_json::from_value(value).map_err(|error| excerpt(&error.to_string(), 200))))
+fn apart<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<api::Status>, D::Error> {
+    Ok(Option::<Box<RawValue>>::deserialize(deserializer)?.and_then(|text| serde_json::from_str(text.get()).ok()))
 }
 
 impl Application {
     pub fn status(&self) -> Option<&api::Status> {
-        self.status.as_ref()?.as_ref().ok()
+        self.status.as_ref()
     }
 
-    pub fn project(self) -> index::Application {
-        index::Application {
+    pub fn spec(&self) -> Result<api::Spec, String> {
+        let decode = |text: &RawValue| serde_json::from_str(text.get()).map_err(|it| excerpt(&it.to_string(), 200));
+        self.spec.as_deref().map_or(Ok(api::Spec::default()), decode)
+    }
+
+    pub fn project(self) -> model::Application {
+        self.project_under(CrdState::Current)
+    }
+
+    pub fn project_under(self, crd: CrdState) -> model::Application {
+        let is_marked = self.annotations().contains_key(api::MARK);
+        model::Application {
             uid: self.uid().unwrap_or_default(),
             resource_version: self.resource_version().unwrap_or_default(),
             generation: self.metadata.generation.unwrap_or(0),
+            created: created(&self.metadata),
             deleting: self.metadata.deletion_timestamp.is_some(),
+            has_our_finalizer: self.finalizers().iter().any(|finalizer| finalizer == api::FINALIZER),
             finalizers: self.finalizers().to_vec(),
+            is_marked,
+            is_hidden: is_marked && matches!(crd, CrdState::Old | CrdState::Replaced),
             purpose_label: self.labels().get(api::PURPOSE_LABEL).cloned(),
-            reported: self.status().map(Reported::of).unwrap_or_default(),
-            spec: self.spec.unwrap_or_else(|| Ok(api::Spec::default())),
+            reported: self.status().map(api::Status::reported).unwrap_or_default(),
+            spec: self.spec().map(|spec| Arc::new(spec.parse())),
         }
     }
 }

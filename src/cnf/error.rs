@@ -1,6 +1,9 @@
 //! How a request to a replica fails. Each message completes "Replica X: ...".
 
-use crate::{api::Reason, text};
+use crate::{
+    model::{Problem, Reason},
+    text,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -20,6 +23,13 @@ pub enum Error {
     )]
     Login,
 
+    #[error(
+        "its web server refuses this caller before any login, as uhttpd does when a private address calls a public \
+         one such as 100.64.x.x; set `option rfc1918_filter 0` in the CNF's /etc/config/uhttpd, or give its pods \
+         private addresses"
+    )]
+    CallerRefused,
+
     #[error("it answers {request} with status {status}; check the CNF's log and version")]
     Status { request: String, status: u16 },
 
@@ -30,7 +40,7 @@ pub enum Error {
 impl Error {
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Unreachable(_) => Reason::Unreachable,
+            Self::Unreachable(_) | Self::CallerRefused => Reason::Unreachable,
             Self::Certificate(_) => Reason::BadCertificate,
             Self::Login => Reason::LoginRefused,
             Self::Status { .. } | Self::Nonsense { .. } => Reason::BadReply,
@@ -43,9 +53,15 @@ impl Error {
             Self::Unreachable(_) => "unreachable",
             Self::Certificate(_) => "bad_certificate",
             Self::Login => "login_refused",
-            Self::Status { .. } => "error_status",
+            Self::Status { .. } | Self::CallerRefused => "error_status",
             Self::Nonsense { .. } => "bad_reply",
         }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self::new(error.reason(), error.to_string())
     }
 }
 
@@ -56,6 +72,11 @@ impl From<reqwest::Error> for Error {
             // These two quote the current time, which would rewrite status on every attempt.
             Some(InvalidCertificate(ExpiredContext { .. })) => Self::Certificate("it has expired".into()),
             Some(InvalidCertificate(NotValidYetContext { .. })) => Self::Certificate("it is not valid yet".into()),
+            Some(InvalidCertificate(Other(other)))
+                if other.0.downcast_ref() == Some(&webpki::Error::UnsupportedCertVersion) =>
+            {
+                Self::Certificate("it is X.509 v1, which has no subjectAltName; issue one that has".into())
+            }
             Some(InvalidCertificate(_)) => Self::Certificate(text::root_cause(&error)),
             _ if error.is_timeout() => Self::Unreachable("no answer in time".into()),
             _ => Self::Unreachable(text::root_cause(&error)),

@@ -1,10 +1,12 @@
-//! The CNF's HTTP API: session, TLS and every generation. Speaks in `plan`'s values and knows nothing of Kubernetes.
+//! The CNF's HTTP API: session, TLS and every generation. Uses `model`, and knows nothing of Kubernetes.
 //!
 //! docs/cnf.md describes the API and its traps.
 
 mod error;
-mod lanes;
+mod pool;
+mod reply;
 mod session;
+mod tls;
 pub mod wire;
 
 use std::net::IpAddr;
@@ -53,14 +55,6 @@ impl Dialling {
         let server_name = fill(&self.cnf_server_name, address, namespace);
         Endpoint { address, server_name, https_port: self.cnf_https_port, http_port: self.cnf_http_port }
     }
-}
-
-/// Has no `Debug`, so that it cannot reach a log.
-#[derive(Clone, Default, PartialEq)]
-pub struct Credentials {
-    pub password: String,
-    /// PEM. With none, the API is plain HTTP.
-    pub ca: Option<Vec<u8>>,
 }
 
 #[cfg(test)]

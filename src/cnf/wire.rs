@@ -1,14 +1,15 @@
-//! The API's paths and JSON, to and from `plan`'s values.
+//! The API's paths and JSON, to and from `model`'s values.
 
-use std::net::Ipv4Addr;
+use std::{fmt, marker::PhantomData, net::Ipv4Addr};
 
+use ipnet::Ipv4Net;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    plan::{Generation, List, ListName, Rule, Snapshot, Write},
+    model::{self, Generation, List, ListName, RangePin, Reading, Record, RouteRecord, Rule, Table, Write},
     text::joined,
 };
 
@@ -16,48 +17,124 @@ pub const LISTS: &str = "sdewan/application/v1/applications";
 pub const SINGLE_RULES: &str = "sdewan/rule/v1/rules";
 pub const KERNEL: &str = "sdewan/v1/status/rule";
 pub const ROUTES: &str = "sdewan/v1/status/route";
-const TABLE: &str = "40";
+pub const ROUTE_RECORDS: &str = "sdewan/route/v1/routes";
+/// In one reply, and far past what a CNF can serve. An entry can take many times its length once it is decoded.
+pub const MOST_ENTRIES: usize = 40_000;
+/// Past the longest name of ours or of an application.
+const LONGEST_NAME: usize = 256;
+/// The kernel's own rule for the main table, which follows all of ours.
+const MAIN_PRIORITY: u32 = 32766;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 
+pub fn path_of(base: &str, name: &str) -> String {
+    format!("{base}/{}", utf8_percent_encode(name, ESCAPED))
+}
+
 pub fn encode(write: &Write) -> (Method, String, Option<Value>) {
-    let delete = |base, name: &str| (Method::DELETE, format!("{base}/{}", utf8_percent_encode(name, ESCAPED)), None);
+    let delete = |base, name: &str| (Method::DELETE, path_of(base, name), None);
+    let add_rule = |name: String, address: Ipv4Addr, destination: Ipv4Net, table: Table, priority: u32| {
+        let mut body = json!({"name": name, "src": address, "table": table.to_string()});
+        if destination.prefix_len() > 0 {
+            body["dst"] = destination.to_string().into();
+        }
+        if priority > 0 {
+            body["prio"] = priority.to_string().into();
+        }
+        (Method::POST, SINGLE_RULES.into(), Some(body))
+    };
     match write {
         Write::AddList(list) => {
             let body = json!({"name": list.name.as_str(), "iplist": joined(&list.addresses, ",")});
             (Method::POST, LISTS.into(), Some(body))
         }
-        Write::AddPin(pin) => {
-            let mut body = json!({"name": pin.pin_name(), "src": pin.address, "table": TABLE});
-            if pin.priority > 0 {
-                body["prio"] = pin.priority.to_string().into();
-            }
-            (Method::POST, SINGLE_RULES.into(), Some(body))
+        Write::AddPin(pin) => add_rule(pin.name(), pin.address, Ipv4Net::default(), Table::WAN, pin.priority),
+        Write::AddRange(pin @ RangePin { slot, table, .. }) => {
+            add_rule(pin.name(), slot.address, slot.destination, *table, slot.priority)
         }
         Write::DeleteList(list) => delete(LISTS, list.name.as_str()),
-        Write::DeletePin(pin) => delete(SINGLE_RULES, &pin.pin_name()),
+        Write::DeletePin(pin) => delete(SINGLE_RULES, &pin.name()),
+        Write::DeleteRange(pin) => delete(SINGLE_RULES, &pin.name()),
     }
+}
+
+/// An array of at most `MOST_ENTRIES`. Lua cannot tell an empty array from an empty object, so either will do.
+struct Entries<T>(Vec<T>);
+
+impl<T> Default for Entries<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(EntriesVisitor(PhantomData))
+    }
+}
+
+struct EntriesVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> de::Visitor<'de> for EntriesVisitor<T> {
+    type Value = Entries<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "at most {MOST_ENTRIES} entries")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let entries = std::iter::from_fn(|| items.next_element().transpose()).take(MOST_ENTRIES);
+        entries.collect::<Result<_, _>>().map(Entries)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, _: A) -> Result<Self::Value, A::Error> {
+        Ok(Entries::default())
+    }
+}
+
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+fn short_name(name: &str) -> &str {
+    &name[..name.floor_char_boundary(LONGEST_NAME)]
+}
+
+fn range(field: &Option<String>) -> Option<Ipv4Net> {
+    let parsed = match given(field) {
+        None | Some("all" | "default") => Ipv4Net::default(),
+        Some(text) => text.parse().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from)).ok()?,
+    };
+    Some(if parsed.prefix_len() == 0 { Ipv4Net::default() } else { parsed })
 }
 
 #[derive(Deserialize)]
 pub struct Lists {
-    applications: Vec<Line>,
+    applications: Entries<Line>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Line {
-    List { name: String, iplist: Option<String> },
-    Blank([IgnoredAny; 0]),
+/// A blank line of the file store comes as `[]`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line {
+    name: Option<String>,
+    iplist: Option<String>,
+}
+
+impl Lists {
+    pub fn is_within_limit(&self) -> bool {
+        let iplists = self.applications.0.iter().filter_map(|line| line.iplist.as_ref());
+        iplists.flat_map(|iplist| iplist.split(',')).nth(2 * MOST_ENTRIES).is_none()
+    }
 }
 
 #[derive(Default, Deserialize)]
 pub struct SingleRules {
-    rules: Vec<Entry>,
+    rules: Entries<Entry>,
 }
 
 #[derive(Default, Deserialize)]
 pub struct Kernel {
-    status: Vec<Entry>,
+    status: Entries<Entry>,
 }
 
 /// A single-rule record or a kernel rule; they share their fields.
@@ -70,146 +147,191 @@ struct RuleFields {
     table: Option<String>,
     fwmark: Option<String>,
     #[serde(alias = "flag")]
-    not: Option<Value>,
+    not: Option<Box<RawValue>>,
 }
 
 /// The same, cut down as it is decoded: a reading has thousands.
 #[derive(Deserialize)]
 #[serde(from = "RuleFields")]
 struct Entry {
-    /// Nothing, unless only its table could set it apart from a rule of ours.
-    address: Option<Ipv4Addr>,
-    priority: Option<u32>,
-    /// Nothing, if no table is given.
-    is_for_our_table: Option<bool>,
-    is_pin: bool,
-}
-
-fn given(field: &Option<String>) -> Option<&str> {
-    field.as_deref().filter(|text| !text.is_empty())
+    record: Record,
+    has_priority: bool,
 }
 
 impl From<RuleFields> for Entry {
     fn from(fields: RuleFields) -> Self {
-        let is_negated = fields.not.is_some_and(|not| not == true || not == "true");
-        let is_plain = !is_negated && given(&fields.dst).is_none() && given(&fields.fwmark).is_none();
-        let mut entry = Self {
-            address: given(&fields.src).filter(|_| is_plain).and_then(|it| it.trim_end_matches("/32").parse().ok()),
-            priority: given(&fields.prio).and_then(|priority| priority.parse().ok()),
-            is_for_our_table: given(&fields.table).map(|table| table == TABLE),
-            is_pin: false,
+        let (source, destination) = (range(&fields.src), range(&fields.dst));
+        let priority = given(&fields.prio).and_then(|priority| priority.parse().ok());
+        let is_negated = fields.not.is_some_and(|not| not.get().trim_matches('"') == "true");
+        let rule = Rule {
+            priority: priority.unwrap_or(0),
+            source: source.unwrap_or_default(),
+            destination: destination.unwrap_or_default(),
+            // No table has the number 0, so it stands for a name that is not known here.
+            table: given(&fields.table).map(|table| table.parse().unwrap_or(Table(0))),
+            is_conditional: is_negated || given(&fields.fwmark).is_some() || source.and(destination).is_none(),
         };
-        entry.is_pin = fields.name.zip(entry.rule()).is_some_and(|(name, rule)| name == rule.pin_name());
-        entry
-    }
-}
-
-impl Entry {
-    fn rule(&self) -> Option<Rule> {
-        Some(Rule { address: self.address?, priority: self.priority.unwrap_or(0) })
+        let name = short_name(fields.name.as_deref().unwrap_or("")).into();
+        Self { record: Record { name, rule }, has_priority: priority.is_some() }
     }
 }
 
 impl Kernel {
-    /// Every kernel has rules of its own, and every rule has a priority.
-    pub fn is_credible(&self) -> bool {
-        !self.status.is_empty() && self.status.iter().all(|rule| rule.priority.is_some())
+    /// Nothing, unless every rule has a priority and the listing gets as far as the kernel's own last rules.
+    pub fn rules(self) -> Option<Vec<Rule>> {
+        let rules = self.status.0.into_iter().map(|entry| entry.has_priority.then_some(entry.record.rule));
+        rules.collect::<Option<Vec<_>>>().filter(|rules| rules.iter().any(|rule| rule.priority >= MAIN_PRIORITY))
     }
 }
 
-pub fn decode(generation: Generation, lists: Lists, single_rules: SingleRules, kernel: Kernel) -> Snapshot {
-    let mut snapshot = Snapshot { generation, ..Snapshot::default() };
-    for line in lists.applications {
-        let Line::List { name, iplist } = line else { continue };
+pub fn decode(generation: Generation, lists: Lists, single_rules: SingleRules, rules: Vec<Rule>) -> Reading {
+    let mut reading = Reading { generation, rules, ..Reading::default() };
+    for Line { name, iplist } in lists.applications.0 {
+        let Some(name) = name else { continue };
         let words = iplist.iter().flat_map(|iplist| iplist.split(',')).map(str::trim).filter(|word| !word.is_empty());
         let parsed: Vec<Option<Ipv4Addr>> = words.map(|word| word.parse().ok()).collect();
-        snapshot.lists_are_garbled |= parsed.contains(&None);
-        snapshot.lists.push(List { name: ListName::as_read(name), addresses: parsed.into_iter().flatten().collect() });
+        reading.lists_are_garbled |= parsed.contains(&None);
+        let (name, addresses) = (ListName::as_read(short_name(&name).into()), parsed.into_iter().flatten().collect());
+        reading.lists.push(List { name, addresses });
     }
-
-    // The kernel's listing can leave the table out, but a record tells that its rule is for another one.
-    let mut for_other_tables = Vec::new();
-    for record in single_rules.rules {
-        match record.rule() {
-            Some(rule) if record.is_pin => snapshot.pins.push(rule),
-            Some(rule) if record.is_for_our_table == Some(true) => snapshot.foreign.push(rule.address),
-            Some(rule) if rule.priority > 0 => for_other_tables.push(rule),
-            _ => {}
-        }
+    for Entry { mut record, .. } in single_rules.rules.0 {
+        record.rule.table.get_or_insert(Table::MAIN);
+        reading.records.push(record);
     }
-
-    for (position, entry) in kernel.status.iter().enumerate() {
-        let may_be_ours = entry
-            .is_for_our_table
-            .unwrap_or_else(|| for_other_tables.extract_if(.., |other| Some(*other) == entry.rule()).next().is_none());
-        match entry.rule() {
-            Some(rule) if may_be_ours => snapshot.rules.push(rule),
-            _ if position > 0 => snapshot.floor = snapshot.floor.or(entry.priority),
-            _ => {}
-        }
-    }
-    snapshot
+    reading
 }
 
 #[derive(Deserialize)]
 pub struct Routes {
-    status: serde_json::Map<String, Value>,
+    status: Tables,
 }
 
-impl Routes {
-    pub fn has_wan_route(&self) -> bool {
-        self.status.get(TABLE).and_then(|table| table["item"].as_array()).is_some_and(|routes| !routes.is_empty())
+#[derive(Default)]
+struct Tables(model::Routes);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TableRoutes {
+    item: Entries<Route>,
+}
+
+#[derive(Deserialize)]
+struct Route {
+    destination: Option<String>,
+}
+
+impl<'de> Deserialize<'de> for Tables {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Tables {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("routes by table")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut tables: A) -> Result<Self, A::Error> {
+        let mut room = MOST_ENTRIES;
+        while let Some((name, routes)) = tables.next_entry::<String, TableRoutes>()? {
+            room = room.checked_sub(1 + routes.item.0.len()).ok_or_else(|| de::Error::custom("too many routes"))?;
+            // The first word of `unreachable default` is no destination, and no such route carries a packet.
+            let destinations = routes.item.0.iter().filter_map(|route| range(&route.destination));
+            self.0.extend(name.parse().map(|table| (table, destinations.collect())));
+        }
+        Ok(self)
+    }
+}
+
+impl From<Routes> for model::Routes {
+    fn from(routes: Routes) -> Self {
+        routes.status.0
+    }
+}
+
+#[derive(Deserialize)]
+pub struct RouteRecords {
+    routes: Entries<Box<RawValue>>,
+}
+
+impl RouteRecords {
+    /// Those for table 40, which the CNF's route API calls `cnf`.
+    pub fn for_wan(self) -> Vec<RouteRecord> {
+        let decode = |json: Box<RawValue>| {
+            let RuleFields { name, dst, table, .. } = serde_json::from_str(json.get()).ok()?;
+            let name = name.filter(|name| !name.trim_matches('.').is_empty() && given(&table) == Some("cnf"))?;
+            Some(RouteRecord { name, destination: range(&dst)?.trunc(), json: json.get().into() })
+        };
+        self.routes.0.into_iter().filter_map(decode).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Pin;
 
-    fn read(lists: Value, rules: Value, kernel: Value) -> Snapshot {
-        decode(
-            Generation::Uci,
-            serde_json::from_value(json!({"applications": lists})).unwrap(),
-            serde_json::from_value(json!({"rules": rules})).unwrap(),
-            serde_json::from_value(json!({"status": kernel})).unwrap(),
-        )
+    fn parse<T: de::DeserializeOwned>(value: Value) -> Option<T> {
+        serde_json::from_str(&value.to_string()).ok()
+    }
+
+    fn read(lists: Value, rules: Value) -> Reading {
+        let (lists, rules) = (parse(json!({"applications": lists})).unwrap(), parse(json!({"rules": rules})).unwrap());
+        decode(Generation::Uci, lists, rules, Vec::new())
     }
 
     #[test]
     fn released_record_names_are_still_ours() {
         let pin = json!({"name": "sdewansync_pin_10_0_0_1_at_100", "src": "10.0.0.1", "prio": "100", "flag": false});
-        let snapshot = read(json!([{"name": "sdewansync_list_7", "iplist": "10.0.0.2"}]), json!([pin]), json!([]));
-        assert_eq!(snapshot.pins, [Rule { address: [10, 0, 0, 1].into(), priority: 100 }]);
-        assert!(snapshot.lists[0].name.is_ours());
+        let name = "sdewansync_pin_10_0_0_1_to_10_9_0_0_16_in_main_at_152";
+        let range = json!({"name": name, "src": "10.0.0.1", "dst": "10.9.0.0/16", "prio": "152", "table": "main"});
+        let reading = read(json!([{"name": "sdewansync_list_7", "iplist": "10.0.0.2"}]), json!([pin, range]));
+        assert_eq!(Pin::of(&reading.records[0]), Some(Pin { address: [10, 0, 0, 1].into(), priority: 100 }));
+        assert_eq!(RangePin::of(&reading.records[1]).map(|pin| pin.table), Some(Table::MAIN));
+        assert!(reading.lists[0].name.is_ours());
     }
 
     #[test]
     fn lists_may_be_blank_empty_spaced_or_merged() {
-        let lists = json!([[], {"name": "a"}, {"name": "b", "iplist": "10.0.0.1, ,10.0.0.2"}]);
-        let snapshot = read(lists, json!([]), json!([]));
-        assert_eq!(snapshot.lists.iter().map(|list| list.addresses.len()).collect::<Vec<_>>(), [0, 2]);
-        assert!(!snapshot.lists_are_garbled);
-        assert!(read(json!([{"name": "b", "iplist": "10.0.0.2c"}]), json!([]), json!([])).lists_are_garbled);
+        let reading = read(json!([[], {"name": "a"}, {"name": "b", "iplist": "10.0.0.1, ,10.0.0.2"}]), json!({}));
+        assert_eq!(reading.lists.iter().map(|list| list.addresses.len()).collect::<Vec<_>>(), [0, 2]);
+        assert!(!reading.lists_are_garbled);
+        assert!(read(json!([{"name": "b", "iplist": "10.0.0.2c"}]), json!([])).lists_are_garbled);
     }
 
     #[test]
-    fn rules_that_cannot_be_ours_only_set_the_floor() {
-        let record = json!({"name": "theirs", "src": "10.0.0.4", "prio": "60", "table": "main"});
-        let kernel = json!([
-            {"src": "all", "prio": "0"},
-            {"src": "10.0.0.0/24", "prio": "30"},
-            {"src": "10.0.0.1", "prio": "40", "table": "main"},
-            {"src": "10.0.0.2", "prio": "41", "dst": "192.0.2.1"},
-            {"src": "10.0.0.3", "prio": "42", "not": "true"},
-            {"src": "10.0.0.4", "prio": "60"},
-            {"src": "10.0.0.5", "prio": "70", "not": "false"},
-        ]);
-        let snapshot = read(json!([]), json!([record]), kernel);
-        assert_eq!(snapshot.rules, [Rule { address: [10, 0, 0, 5].into(), priority: 70 }]);
-        assert_eq!(snapshot.floor, Some(30));
-        let tables =
-            json!([{"src": "10.0.0.1"}, {"src": "10.0.0.2", "table": "main"}, {"src": "10.0.0.3", "table": "40"}]);
-        assert_eq!(read(json!([]), tables, json!([])).foreign, [Ipv4Addr::new(10, 0, 0, 3)]);
+    fn a_reading_keeps_every_rule_and_refuses_a_listing_that_breaks_off() {
+        let mut listing = vec![
+            json!({"src": "10.0.0.0/24", "prio": "30", "table": "40"}),
+            json!({"src": "10.0.0.2", "prio": "41", "dst": "192.0.2.1"}),
+            json!({"src": "10.0.0.3", "prio": "42", "not": "true"}),
+            json!({"src": "all", "prio": "32766", "table": "main"}),
+        ];
+        assert_eq!(
+            joined(parse::<Kernel>(json!({"status": listing})).unwrap().rules().unwrap(), "; "),
+            "from 10.0.0.0/24 lookup 40 at priority 30; from 10.0.0.2 to 192.0.2.1 at priority 41; \
+             from 10.0.0.3 (negated or marked) at priority 42; from all lookup main at priority 32766"
+        );
+        listing.pop();
+        assert_eq!(parse::<Kernel>(json!({"status": listing})).unwrap().rules(), None);
+    }
+
+    #[test]
+    fn a_reply_with_too_many_entries_is_refused() {
+        let entries = |count| Value::from(vec![json!({}); count]);
+        assert!(parse::<SingleRules>(json!({"rules": entries(MOST_ENTRIES)})).is_some());
+        assert!(parse::<SingleRules>(json!({"rules": entries(MOST_ENTRIES + 1)})).is_none());
+        assert!(parse::<Routes>(json!({"status": {"40": {"item": entries(MOST_ENTRIES)}}})).is_none());
+        assert!(parse::<SingleRules>(json!({"rules": {"a": 1}})).is_none());
+    }
+
+    #[test]
+    fn an_empty_table_is_listed_in_any_of_luas_forms() {
+        let status = json!({"1": [], "2": {}, "3": {"item": {}}, "40": {"item": [{"destination": "default"}]}});
+        let routes = model::Routes::from(parse::<Routes>(json!({"status": status})).unwrap());
+        assert_eq!(routes.values().map(Vec::len).collect::<Vec<_>>(), [0, 0, 0, 1]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::slim,
-    index::{Key, Pod},
+    model::{Key, Pod, Surroundings},
     text::{counted, joined},
 };
 
@@ -99,7 +99,10 @@ impl Side {
     }
 
     fn selects(&self, application: &Placed, key: &Key, pod: &Pod) -> bool {
-        application.selection.judge(key, pod, self.survey.namespaces.get(key.namespace())).is_some()
+        application
+            .selection
+            .membership(key, pod, Surroundings { namespace: self.survey.namespaces.get(key.namespace()), node: None })
+            .is_some()
     }
 
     fn touches(&self, key: &Key, pod: &Pod) -> bool {
@@ -170,7 +173,7 @@ impl Comparison {
 
     async fn touched_pods(&self, link: Link<'_>, effect: &mut Effect) -> Result<Vec<(Key, Pod)>, Fault> {
         let touched = self.before.touched.iter().chain(&self.after.touched);
-        let reach: BTreeSet<_> = touched.map(|application| application.selection.namespace.as_deref()).collect();
+        let reach: BTreeSet<_> = touched.map(|application| application.selection.scope.namespace.as_deref()).collect();
         let (reach, mut pods) = (if reach.contains(&None) { [None].into() } else { reach }, Vec::new());
         for namespace in reach {
             let add = |object: slim::Pod| {

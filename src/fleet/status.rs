@@ -26,7 +26,7 @@ use super::{
 use crate::{
     api::{Member, ReplicaState, State},
     cluster::{self, client::status_code, slim},
-    index::Key,
+    model::Key,
     text::joined,
 };
 
@@ -56,7 +56,7 @@ pub struct Row {
 /// A stored status says nothing of an edit that the controller has not seen.
 pub fn current_state(application: &slim::Application) -> (State, String) {
     let is_deleting = application.metadata.deletion_timestamp.is_some();
-    let current = application.status().filter(|status| application.clone().project().is_described_by(status));
+    let current = application.status().filter(|status| status.describes(&application.clone().project()));
     let unseen = || "The controller has not reported on this version. If that lasts, check that it is running.".into();
     match current {
         Some(status) => (status.state, status.message.clone().unwrap_or_default()),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use crate::index::{Key, Labels, Pod, Selection};
+use crate::model::{Key, Labels, Pod, Selection, Surroundings};
 
 /// An application that has a CNF and a valid spec.
 pub struct Placed {
@@ -21,7 +21,11 @@ pub type Steering = BTreeSet<(Key, Ipv4Addr)>;
 
 pub fn steering<'a>(subject: &Subject, applications: impl IntoIterator<Item = &'a Placed>) -> Steering {
     let rules = |application: &'a Placed| {
-        let addresses = application.selection.judge(subject.key, subject.pod, subject.namespace_labels);
+        let addresses = application.selection.membership(
+            subject.key,
+            subject.pod,
+            Surroundings { namespace: subject.namespace_labels, node: None },
+        );
         addresses.into_iter().flatten().flatten().map(|address| (application.cnf.clone(), address))
     };
     applications.into_iter().flat_map(rules).collect()

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::{Spec, Status},
     cluster::slim,
-    index::{Key, Labels, Selection},
+    model::{Key, Labels, Selection},
 };
 
 /// An object as it would be, or nothing if it would go.
@@ -99,12 +99,11 @@ impl Survey {
         let mut survey = Self::default();
         let mut add = |object: slim::Application| {
             let (key, status) = (slim::key(&object), object.status().cloned().unwrap_or_default());
-            let application = object.project();
-            let uses_network =
-                application.spec.as_ref().is_ok_and(|it| it.network.as_ref().is_some_and(|it| !it.is_empty()));
+            let (spec, application) = (object.spec().ok(), object.project());
+            let uses_network = application.scope().is_some_and(|scope| scope.network.is_some());
             let reported_cnf = survey.flags.learn(&key, uses_network, &status);
             if !application.deleting {
-                let (purpose, spec) = (application.purpose().map(String::from), spool.put(&application.spec.ok())?);
+                let (purpose, spec) = (application.purpose().map(String::from), spool.put(&spec)?);
                 survey.applications.insert(key, Application { purpose, spec, reported_cnf });
             }
             Ok(())
@@ -142,8 +141,9 @@ impl Survey {
             let key = Key::new(target.namespace(link), &target.name);
             match *after {
                 Some(after) if target.kind.is_application() => {
-                    let application = spool.get::<slim::Application>(after)?.project();
-                    let (purpose, spec) = (application.purpose().map(String::from), spool.put(&application.spec.ok())?);
+                    let object = spool.get::<slim::Application>(after)?;
+                    let (spec, application) = (object.spec().ok(), object.project());
+                    let (purpose, spec) = (application.purpose().map(String::from), spool.put(&spec)?);
                     let reported_cnf = self.applications.get(&key).and_then(|it| it.reported_cnf.clone());
                     survey.applications.insert(key, Application { purpose, spec, reported_cnf });
                 }
@@ -186,7 +186,7 @@ impl Survey {
     /// Or else why the application steers nothing.
     pub fn placed(&self, spool: &Spool, key: &Key, placement: Placement) -> Result<Result<Placed, String>, Fault> {
         let Placement { cnf, confined, spec } = placement;
-        let spec = spool.get::<Option<Spec>>(spec)?.unwrap_or_default();
+        let spec = spool.get::<Option<Spec>>(spec)?.unwrap_or_default().parse();
         let ranges = self.flags.secondary_cidrs.clone().unwrap_or(vec![Ipv4Net::default()]);
         let selection = Selection::new(&spec, key.namespace(), confined, Some(cnf.clone()), &ranges);
         Ok(selection.map(|selection| Placed { cnf, selection }).map_err(|problem| problem.message))

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{self, SdewanApplication},
-    index::Selection,
+    model::Selection,
     text::joined,
 };
 
@@ -35,7 +35,7 @@ pub fn validate(object: &Value, is_application: bool) -> Result<(), String> {
     }
     schemas.validate(object, *application).map_err(|error| in_words(&error))?;
     let spec = Option::<api::Spec>::deserialize(&object["spec"]).map_err(|error| format!("spec: {error}"))?;
-    Selection::as_written(&spec.unwrap_or_default(), "").map(drop).map_err(|problem| problem.message)
+    Selection::as_written(&spec.unwrap_or_default().parse(), "").map(drop).map_err(|problem| problem.message)
 }
 
 impl Validator {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Key, Labels, Selection};
+use crate::model::{Key, Labels, Scope};
 
 /// Stands for every namespace, or for every label.
 const ANY: &str = "";
@@ -14,20 +14,20 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn insert(&mut self, application: &Key, selection: &Selection) {
-        let buckets = self.buckets.entry(selection.namespace.as_deref().unwrap_or(ANY).into()).or_default();
+    pub fn insert(&mut self, application: &Key, scope: &Scope) {
+        let buckets = self.buckets.entry(scope.namespace.as_deref().unwrap_or(ANY).into()).or_default();
         // Applications often share a label such as `tier=web`, so file each under the one that sets it most apart.
         let crowd =
             |pairs: &Vec<String>| pairs.iter().filter_map(|pair| buckets.get(pair)).map(Vec::len).sum::<usize>();
-        for pair in selection.pods.anchors().min_by_key(crowd).unwrap_or_else(|| vec![ANY.into()]) {
+        for pair in scope.pods.required_labels().min_by_key(crowd).unwrap_or_else(|| vec![ANY.into()]) {
             buckets.entry(pair).or_default().push(application.clone());
         }
     }
 
-    pub fn remove(&mut self, application: &Key, selection: &Selection) {
-        let namespace = selection.namespace.as_deref().unwrap_or(ANY);
+    pub fn remove(&mut self, application: &Key, scope: &Scope) {
+        let namespace = scope.namespace.as_deref().unwrap_or(ANY);
         let Some(buckets) = self.buckets.get_mut(namespace) else { return };
-        for pair in selection.pods.anchors().flatten().chain([ANY.into()]) {
+        for pair in scope.pods.required_labels().flatten().chain([ANY.into()]) {
             let Some(bucket) = buckets.get_mut(&pair) else { continue };
             bucket.retain(|other| other != application);
             if bucket.is_empty() {

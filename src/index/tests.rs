@@ -1,63 +1,66 @@
-//! The incremental index against one built from scratch, and its choices of CNF and scope.
+//! The incremental index against one built from scratch, and its choices of CNF, scope and replica.
 
 use std::collections::BTreeMap;
 
-use lab::{ip, manifest_of_app, manifest_of_pod};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{application::CrossNamespace, *};
-use crate::{api, cluster::slim};
+use super::{placement::CrossNamespace, *};
+use crate::{
+    model::{CrdState, Desire, Reason, WatchState},
+    text::joined,
+    world::{World, key},
+};
 
-fn key(name: &str) -> Key {
-    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
-    Key::new(namespace, name)
+fn world_with(cross_namespace: CrossNamespace) -> World {
+    World::new(Policy { cross_namespace, ..Policy::default() })
 }
 
-impl Index {
-    fn with(cross_namespace: CrossNamespace) -> Self {
-        let mut index = Self { policy: Policy { cross_namespace, ..Policy::default() }, ..Self::default() };
-        index.cnf("cnf1", Some("cnf1"));
-        index
-    }
+fn world() -> World {
+    world_with(CrossNamespace::CnfNamespace)
+}
 
-    fn cnf(&mut self, name: &str, purpose: Option<&str>) {
-        let selector = Selector::new(&Default::default()).unwrap();
-        self.set_deployment(key(name), purpose.map(|purpose| Deployment { purpose: purpose.into(), selector }));
-    }
+/// The last number of each address, with what is wanted for it.
+fn wanted(world: &World, cnf: &str) -> String {
+    let describe = |(address, desire): (std::net::Ipv4Addr, Desire)| {
+        let what = match desire {
+            Desire::Steer(paths) if paths.is_plain() => "plain",
+            Desire::Steer(_) => "ranges",
+            Desire::SteerIfUntouched(_) => "if-untouched",
+            Desire::Keep => "keep",
+        };
+        format!("{}:{what}", address.octets()[3])
+    };
+    joined(world.desires(cnf).into_iter().map(describe), " ")
+}
 
-    fn pod(&mut self, name: &str, n: u32, changes: Value) {
-        let pod: slim::Pod = serde_json::from_value(manifest_of_pod(name, n, &changes)).unwrap();
-        self.set_pod(key(name), Some(pod.project(true)));
-    }
+fn reason(world: &World, application: &str) -> Option<Reason> {
+    Some(world.state().applications[&key(application)].placement.problem.as_ref()?.reason)
+}
 
-    fn app(&mut self, name: &str, spec: Value) {
-        let changes = json!({"metadata": {"finalizers": [api::FINALIZER]}, "spec": spec});
-        let application: slim::Application = serde_json::from_value(manifest_of_app(name, &changes)).unwrap();
-        self.set_application(key(name), Some(application.project()));
-    }
-
-    fn wanted(&self, cnf: &str) -> Vec<(Ipv4Addr, Desire)> {
-        let Some(goal) = self.cnfs.get(&key(cnf)).map(|cnf| cnf.goal.borrow()) else { return Vec::new() };
-        goal.wanted.addresses().map(|address| (address, goal.wanted.desire(address).unwrap())).collect()
-    }
-
-    fn reason(&self, application: &str) -> Option<api::Reason> {
-        Some(self.applications[&key(application)].placement.problem.as_ref()?.reason)
-    }
+fn replicas(world: &World, cnf: &str) -> String {
+    joined(world.state().cnfs[&key(cnf)].replicas.iter().map(|replica| replica.identity.pod.name()), " ")
 }
 
 #[test]
 fn a_pod_event_that_changes_no_membership_causes_no_work() {
-    let mut index = Index::with(CrossNamespace::Any);
-    index.app("web", json!({}));
-    index.pod("a", 1, json!({"status": {"phase": "Pending"}}));
-    index.take_changes();
-    let goal = index.cnfs[&key("cnf1")].goal.subscribe();
+    let mut world = world();
+    world.app("web", json!({}));
+    world.pod("a", 1, json!({"status": {"phase": "Pending"}}));
     let ready =
         json!({"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [{"restartCount": 3}]});
-    index.pod("a", 1, json!({"metadata": {"annotations": {"a": "b"}, "labels": {"other": "x"}}, "status": ready}));
-    assert!(index.take_changes().applications.is_empty() && !goal.has_changed().unwrap());
+    let change = world.pod("a", 1, json!({"metadata": {"annotations": {"a": "b"}}, "status": ready}));
+    assert_eq!(change, Change::default());
+}
+
+#[test]
+fn a_pod_that_moves_between_two_applications_is_no_change_to_the_cnf() {
+    let mut world = world();
+    world.app("web", json!({}));
+    world.app("db", json!({"podSelector": {"matchLabels": {"app": "db"}}}));
+    world.pod("a", 1, json!({}));
+    let change = world.pod("a", 1, json!({"metadata": {"labels": {"app": "db"}}}));
+    assert_eq!((change.cnfs.len(), change.applications), (0, [key("db"), key("web")].into()));
 }
 
 #[test]
@@ -70,11 +73,11 @@ fn each_policy_decides_who_may_select_across_namespaces() {
         for (application, is_allowed) in ["admin", "tenant/grab"].into_iter().zip(allowed) {
             let everywhere = json!({"appNamespace": null, "namespaceSelector": {}});
             for spec in [json!({"appNamespace": "bank"}), json!({"appNamespace": null}), everywhere] {
-                let mut index = Index::with(policy);
-                index.set_namespace(Key::new("", "bank"), Some(Labels::default()));
-                index.pod("bank/vault", 1, json!({}));
-                index.app(application, spec.clone());
-                assert_eq!(index.wanted("cnf1").len(), usize::from(is_allowed), "{policy:?} {application} {spec}");
+                let mut world = world_with(policy);
+                world.namespace("bank", Some("no"));
+                world.pod("bank/vault", 1, json!({}));
+                world.app(application, spec.clone());
+                assert_eq!(world.desires("cnf1").len(), usize::from(is_allowed), "{policy:?} {application} {spec}");
             }
         }
     }
@@ -82,63 +85,130 @@ fn each_policy_decides_who_may_select_across_namespaces() {
 
 #[test]
 fn a_second_cnf_of_the_same_purpose_keeps_the_rules_unless_one_is_at_home() {
-    let mut index = Index::with(CrossNamespace::CnfNamespace);
-    index.pod("a", 1, json!({}));
-    index.pod("shop/b", 2, json!({}));
-    index.app("web", json!({}));
-    index.app("shop/web", json!({}));
-    index.cnf("elsewhere/cnf1", Some("cnf1"));
-    assert_eq!(index.wanted("cnf1"), [(ip(1), Desire::Steer), (ip(2), Desire::Keep)]);
-    assert_eq!([index.reason("web"), index.reason("shop/web")], [None, Some(api::Reason::AmbiguousCnf)]);
+    let mut world = world();
+    world.pod("a", 1, json!({}));
+    world.pod("shop/b", 2, json!({}));
+    world.app("web", json!({}));
+    world.app("shop/web", json!({}));
+    world.cnf("elsewhere/cnf1", Some("cnf1"));
+    assert_eq!(wanted(&world, "cnf1"), "1:plain 2:keep");
+    assert_eq!([reason(&world, "web"), reason(&world, "shop/web")], [None, Some(Reason::AmbiguousCnf)]);
 }
 
 #[test]
 fn an_application_that_turns_unreadable_or_is_pruned_keeps_its_members() {
-    let mut index = Index::with(CrossNamespace::Any);
-    index.cnf("cnf2", Some("cnf2"));
-    index.pod("a", 1, json!({}));
-    index.app("web", json!({"cnfPurpose": "cnf2"}));
+    let mut world = world();
+    world.cnf("cnf2", Some("cnf2"));
+    world.pod("a", 1, json!({}));
+    world.app("web", json!({"cnfPurpose": "cnf2"}));
     for spec in [json!({"podSelector": 7}), json!({})] {
-        index.app("web", spec);
-        assert_eq!(index.wanted("cnf2"), [(ip(1), Desire::Steer)]);
+        world.app_with("web", json!({"spec": spec}));
+        assert_eq!(wanted(&world, "cnf2"), "1:plain");
     }
-    index.app("new", json!({"podSelector": 7}));
-    assert_eq!(index.reason("new"), Some(api::Reason::InvalidSpec));
+    world.app("new", json!({"podSelector": 7}));
+    assert_eq!(reason(&world, "new"), Some(Reason::InvalidSpec));
+}
+
+#[test]
+fn faulty_traffic_keeps_the_rules_and_is_never_read_as_everywhere() {
+    for (spec, why) in [
+        (json!({"destinations": []}), Reason::InvalidSpec),
+        (json!({"destinations": ["10.0.0.0/8; reboot"]}), Reason::InvalidSpec),
+        (json!({"excludedDestinations": ["fd00::/8"]}), Reason::InvalidSpec),
+        (json!({"routingTable": 3}), Reason::TableNotAllowed),
+    ] {
+        let mut world = world();
+        world.pod("a", 1, json!({}));
+        world.app("web", spec.clone());
+        assert_eq!((wanted(&world, "cnf1").as_str(), reason(&world, "web")), ("1:keep", Some(why)), "{spec}");
+    }
+}
+
+#[test]
+fn an_application_whose_fields_the_crd_hides_lets_no_other_widen_its_traffic() {
+    let mut world = world();
+    world.index.apply(Event::Crd(CrdState::Old));
+    world.pod("a", 1, json!({}));
+    world.app_with("split", json!({"metadata": {"annotations": {crate::api::MARK: "true"}}}));
+    assert_eq!((wanted(&world, "cnf1").as_str(), reason(&world, "split")), ("1:keep", Some(Reason::FieldsHidden)));
+    world.app("web", json!({}));
+    assert_eq!(wanted(&world, "cnf1"), "1:if-untouched");
+}
+
+#[test]
+fn a_pod_follows_the_labels_of_its_node() {
+    let mut world = world();
+    world.pod("a", 1, json!({"spec": {"nodeName": "edge"}}));
+    world.app("web", json!({"nodeSelector": {"matchLabels": {"wan": "yes"}}}));
+    for (label, expected) in [(Some("yes"), "1:plain"), (Some("no"), ""), (Some("yes"), "1:plain"), (None, "")] {
+        world.node("edge", label);
+        assert_eq!(wanted(&world, "cnf1"), expected);
+    }
+}
+
+#[test]
+fn removals_pause_while_a_watch_is_behind_or_lists_again() {
+    let mut world = world();
+    world.app("web", json!({}));
+    world.pod("a", 1, json!({}));
+    for (watch, is_paused, expected) in [
+        (WatchState::Behind, true, "1:plain"),
+        (WatchState::CaughtUp, false, "1:plain"),
+        (WatchState::Listing, true, "1:plain"),
+        (WatchState::Listed, false, ""),
+    ] {
+        let change = world.index.apply(Event::Watch(Kind::Pods, watch));
+        assert!(change.pause, "{watch:?}");
+        assert_eq!((!world.state().pauses.is_empty(), wanted(&world, "cnf1").as_str()), (is_paused, expected));
+    }
+}
+
+#[test]
+fn a_lingering_replica_gives_way_for_good_to_any_pod_that_has_its_address() {
+    let terminating = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
+    for is_replica in [true, false] {
+        let mut world = world();
+        world.cnf("cnf2", Some("cnf2"));
+        world.replica("cnf1-old", 9, terminating.clone());
+        assert_eq!(replicas(&world, "cnf1"), "cnf1-old");
+        let _ = if is_replica { world.replica("cnf2-new", 9, json!({})) } else { world.pod("cnf2-new", 9, json!({})) };
+        assert_eq!((replicas(&world, "cnf1").as_str(), replicas(&world, "cnf2").is_empty()), ("", !is_replica));
+        world.remove_pod("cnf2-new");
+        assert_eq!(replicas(&world, "cnf1"), "");
+    }
 }
 
 #[derive(Clone, Debug)]
 enum Object {
-    Pod(&'static str, Option<(u32, &'static str, &'static str)>),
+    Pod(&'static str, Option<(u32, &'static str, &'static str, &'static str)>),
     Application(&'static str, Option<Value>),
     Cnf(&'static str, Option<&'static str>),
     Namespace(&'static str, Option<&'static str>),
+    Node(&'static str, Option<&'static str>),
 }
 
 impl Object {
     fn name(&self) -> &'static str {
-        let (Self::Pod(name, _) | Self::Application(name, _) | Self::Cnf(name, _) | Self::Namespace(name, _)) = self;
+        let (Self::Pod(name, _)
+        | Self::Application(name, _)
+        | Self::Cnf(name, _)
+        | Self::Namespace(name, _)
+        | Self::Node(name, _)) = self;
         name
     }
 
-    fn apply(self, index: &mut Index) {
+    fn apply(self, world: &mut World) -> Change {
         match self {
-            Self::Pod(name, Some((n, app, phase))) => {
-                index.pod(name, n, json!({"metadata": {"labels": {"app": app}}, "status": {"phase": phase}}));
+            Self::Pod(name, Some((n, app, phase, node))) => {
+                let (metadata, spec) = (json!({"labels": {"app": app}}), json!({"nodeName": node}));
+                world.pod(name, n, json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}}))
             }
-            Self::Pod(name, None) => index.set_pod(key(name), None),
-            Self::Application(name, Some(spec)) => {
-                // Stands for an edit's new generation, without which a lost field passes for pruning.
-                index.applications.get_mut(&key(name)).into_iter().for_each(|it| it.application.generation = -1);
-                index.app(name, spec);
-            }
-            Self::Application(name, None) => index.set_application(key(name), None),
-            Self::Cnf(name, purpose) => index.cnf(name, purpose),
-            Self::Namespace(name, wan) => {
-                index.set_namespace(
-                    Key::new("", name),
-                    wan.map(|wan| Labels::new(&[("wan".into(), wan.into())].into())),
-                );
-            }
+            Self::Pod(name, None) => world.remove_pod(name),
+            Self::Application(name, Some(spec)) => world.app(name, spec),
+            Self::Application(name, None) => world.remove_app(name),
+            Self::Cnf(name, purpose) => world.cnf(name, purpose),
+            Self::Namespace(name, wan) => world.namespace(name, wan),
+            Self::Node(name, wan) => world.node(name, wan),
         }
     }
 }
@@ -151,33 +221,53 @@ fn object() -> impl Strategy<Value = Object> {
         json!({"appNamespace": null}),
         json!({"appNamespace": "shop", "cnfPurpose": "cnf2"}),
         json!({"appNamespace": null, "namespaceSelector": {"matchLabels": {"wan": "yes"}}}),
+        json!({"nodeSelector": {"matchLabels": {"wan": "yes"}}}),
+        json!({"destinations": ["10.0.0.0/8"], "routingTable": 2}),
         json!({"podSelector": null}),
         expression("In"),
         expression("NotIn"),
     ];
-    let pod = (0..4u32, select(&["web", "db", "api"]), select(&["Running", "Running", "Failed"]));
+    let phase = select(&["Running", "Running", "Failed"]);
+    let pod = (0..4u32, select(&["web", "db", "api"]), phase, select(&["n1", "n2"]));
+    let wan = || weighted(0.8, select(&["yes", "no"]));
     prop_oneof![
         4 => (select(&["a", "b", "shop/a", "shop-x/a"]), weighted(0.8, pod)).prop_map(|(name, it)| Object::Pod(name, it)),
         3 => (select(&["x", "y", "shop/x"]), weighted(0.8, select(specs))).prop_map(|(name, it)| Object::Application(name, it)),
         1 => (select(&["cnf1", "shop/cnf", "edge/cnf"]), weighted(0.8, select(&["cnf1", "cnf2"]))).prop_map(|(name, it)| Object::Cnf(name, it)),
-        1 => (select(&["default", "shop"]), weighted(0.8, select(&["yes", "no"]))).prop_map(|(name, it)| Object::Namespace(name, it)),
+        1 => (select(&["default", "shop"]), wan()).prop_map(|(name, it)| Object::Namespace(name, it)),
+        1 => (select(&["n1", "n2"]), wan()).prop_map(|(name, it)| Object::Node(name, it)),
     ]
 }
+
+const CNFS: [&str; 3] = ["cnf1", "shop/cnf", "edge/cnf"];
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn any_order_of_events_ends_where_a_fresh_start_would(events in prop::collection::vec(object(), 1..40)) {
-        let (mut index, mut fresh) = (Index::with(CrossNamespace::CnfNamespace), Index::with(CrossNamespace::CnfNamespace));
-        events.iter().cloned().for_each(|event| event.apply(&mut index));
+        let (mut world, mut fresh) = (world(), world());
+        events.iter().cloned().for_each(|event| drop(event.apply(&mut world)));
         // Applications go last, so that they find their pods by a scan and not through the inverted index.
         let last: BTreeMap<_, _> = events.into_iter().map(|it| ((matches!(it, Object::Application(..)), it.name()), it)).collect();
-        last.into_values().for_each(|object| object.apply(&mut fresh));
-        for cnf in ["cnf1", "shop/cnf", "edge/cnf"] {
-            prop_assert_eq!(index.wanted(cnf), fresh.wanted(cnf));
+        last.into_values().for_each(|object| drop(object.apply(&mut fresh)));
+        prop_assert_eq!(CNFS.map(|cnf| world.desires(cnf)), CNFS.map(|cnf| fresh.desires(cnf)));
+        let selected = |world: &World| Vec::from_iter(world.state().applications.iter().map(|(key, it)| (key.clone(), it.selected.clone())));
+        prop_assert_eq!(selected(&world), selected(&fresh));
+    }
+
+    #[test]
+    fn a_change_names_exactly_the_addresses_whose_desire_differs(events in prop::collection::vec(object(), 1..40)) {
+        let mut world = world();
+        for event in events {
+            let before = CNFS.map(|cnf| BTreeMap::from_iter(world.desires(cnf)));
+            let change = event.apply(&mut world);
+            for (cnf, before) in CNFS.into_iter().zip(before).filter(|(cnf, _)| world.state().cnfs.contains_key(&key(cnf))) {
+                let after = BTreeMap::from_iter(world.desires(cnf));
+                let differing = BTreeSet::from_iter(before.keys().chain(after.keys()).filter(|it| before.get(it) != after.get(it)));
+                let named = change.cnfs.get(&key(cnf)).into_iter().flat_map(|change| change.addresses.keys());
+                prop_assert_eq!(BTreeSet::from_iter(named), differing);
+            }
         }
-        let selected = |index: Index| index.applications.into_iter().map(|(key, it)| (key, it.selected)).collect::<Vec<_>>();
-        prop_assert_eq!(selected(index), selected(fresh));
     }
 }

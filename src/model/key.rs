@@ -13,6 +13,11 @@ impl Key {
         Self(format!("{namespace}/{name}").into())
     }
 
+    /// Of a namespace or a node.
+    pub fn cluster_wide(name: &str) -> Self {
+        Self::new("", name)
+    }
+
     pub fn namespace(&self) -> &str {
         self.0.split_once('/').map_or("", |(namespace, _)| namespace)
     }
@@ -25,6 +30,12 @@ impl Key {
     pub fn range(namespace: Option<&str>) -> Range<Self> {
         let (prefix, last) = (namespace.map_or(String::new(), |namespace| format!("{namespace}/")), char::MAX);
         Self(prefix.as_str().into())..Self(format!("{prefix}{last}").into())
+    }
+}
+
+impl AsRef<ArcStr> for Key {
+    fn as_ref(&self) -> &ArcStr {
+        &self.0
     }
 }
 

@@ -113,10 +113,6 @@ impl Leadership {
             std::future::pending().await
         }
     }
-
-    pub async fn stopping(mut self) {
-        let _ = self.0.wait_for(|state| state.stopping).await;
-    }
 }
 
 #[cfg(test)]

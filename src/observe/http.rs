@@ -3,10 +3,7 @@
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     str::FromStr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
 };
 
 use axum::{
@@ -14,8 +11,17 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
-use prometheus_client::{encoding::text::encode, registry::Registry};
-use tokio::net::TcpListener;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, text::encode},
+    metrics::{MetricType, gauge::ConstGauge},
+};
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, oneshot},
+};
+
+use crate::model::{Counters, Gauge};
 
 /// The addresses to try, in order. With none, the endpoint is off.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,37 +54,50 @@ impl BindAddress {
     }
 }
 
-#[derive(Default)]
-pub struct Health {
-    pub has_listed: AtomicBool,
-    pub webhook: Option<Arc<crate::inject::Webhook>>,
-    pub has_lost_a_task: AtomicBool,
+/// The process is alive for as long as it answers: a panic ends it.
+pub fn probes(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
+    let readyz = move || async move {
+        match is_ready() {
+            true => (StatusCode::OK, "ok\n"),
+            false => {
+                (StatusCode::SERVICE_UNAVAILABLE, "the cluster is not listed, or the webhook not set up; see the log\n")
+            }
+        }
+    };
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readyz))
 }
 
-pub fn probes(health: Arc<Health>) -> Router {
-    let answer = |fault: Option<&'static str>| async move {
-        fault.map_or((StatusCode::OK, "ok\n"), |fault| (StatusCode::SERVICE_UNAVAILABLE, fault))
-    };
-    let liveness = health.clone();
-    let healthz = move || answer(liveness.has_lost_a_task.load(Relaxed).then_some("a core task has died\n"));
-    let readyz = move || {
-        answer(
-            (!health.has_listed.load(Relaxed) || health.webhook.as_ref().is_some_and(|it| !it.is_ready()))
-                .then_some("the cluster is not listed yet; see the log\n"),
-        )
-    };
-    Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz))
-}
-
-pub fn metrics(registry: Registry) -> Router {
-    let registry = Arc::new(registry);
-    let scrape = move || {
-        let mut text = String::new();
+/// Each scrape asks for the gauges through `scrapes`.
+pub fn metrics(counters: Arc<Counters>, scrapes: mpsc::Sender<oneshot::Sender<Vec<Gauge>>>) -> Router {
+    let scrape = move || async move {
+        let (answer, gauges) = oneshot::channel();
+        let _ = scrapes.send(answer).await;
+        let (mut registry, mut text) = (counters.registry(), String::new());
+        registry.register_collector(Box::new(Gauges(gauges.await.unwrap_or_default())));
         let encoded = encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-        std::future::ready(encoded.map(|()| ([(CONTENT_TYPE, content_type)], text)))
+        encoded.map(|()| ([(CONTENT_TYPE, content_type)], text))
     };
     Router::new().route("/metrics", get(scrape))
+}
+
+#[derive(Debug)]
+struct Gauges(Vec<Gauge>);
+
+impl Collector for Gauges {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        for Gauge { name, help, samples } in &self.0 {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            if let [(None, value)] = samples[..] {
+                ConstGauge::new(value as i64).encode(family)?;
+                continue;
+            }
+            for (label, value) in samples {
+                ConstGauge::new(*value as i64).encode(family.encode_family(&Vec::from_iter(label.clone()))?)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -92,19 +111,5 @@ mod tests {
         assert_eq!(parse("127.0.0.1:9").unwrap(), "127.0.0.1:9");
         assert_eq!(parse("0").unwrap(), "");
         assert!(parse("8080").is_err());
-    }
-
-    #[tokio::test]
-    async fn probes_follow_the_lists_and_the_tasks() {
-        crate::choose_cryptography();
-        let (health, listener) = (Arc::new(Health::default()), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let (address, client) =
-            (listener.local_addr().unwrap(), reqwest::Client::builder().no_proxy().build().unwrap());
-        tokio::spawn(axum::serve(listener, probes(health.clone())).into_future());
-        let probe = async |path| client.get(format!("http://{address}/{path}")).send().await.unwrap().status().as_u16();
-        assert_eq!([probe("healthz").await, probe("readyz").await], [200, 503]);
-        health.has_listed.store(true, Relaxed);
-        health.has_lost_a_task.store(true, Relaxed);
-        assert_eq!([probe("healthz").await, probe("readyz").await], [503, 200]);
     }
 }

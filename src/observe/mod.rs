@@ -1,9 +1,4 @@
-//! What an operator sees from outside: logs, metrics and probes.
+//! What an operator sees from outside: logs, metrics and probes. Uses `model`.
 
 pub mod http;
 pub mod logging;
-mod metrics;
-mod state;
-
-pub use metrics::Metrics;
-pub use state::StateCollector;

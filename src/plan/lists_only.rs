@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use super::{Desire, Next, Purpose, Wanted, Write, held::Held};
+use super::judge::{Goal, Judge, Need, Purpose, Step};
+use crate::model::Write;
 
 /// The CNF refuses a body over 100 KiB, and an address takes up to 16 bytes.
 const MOST_ADDRESSES: usize = 6000;
@@ -18,18 +19,37 @@ pub enum Blocked {
     TooManyAddresses,
 }
 
-pub fn next(held: &Held, wanted: &Wanted) -> Next {
-    let belongs = |&address: &Ipv4Addr| wanted.desire(address) == Some(Desire::Steer) || held.steers(address);
-    let goal: BTreeSet<_> = wanted.addresses().filter(belongs).collect();
-    let is_goal = |addresses: &[Ipv4Addr]| !goal.is_empty() && goal == addresses.iter().copied().collect();
-    match held.lists().next() {
-        Some((_, list)) if list.name.is_ours() && is_goal(&list.addresses) => Next::Rest,
-        None if goal.is_empty() && !held.has_stranded_list => Next::Rest,
-        _ if held.has_foreign_lists => Next::Blocked(Blocked::ForeignList),
-        _ if goal.len() > MOST_ADDRESSES => Next::Blocked(Blocked::TooManyAddresses),
-        // Addresses that may only be kept could not be put back.
-        Some(_) if goal.iter().any(|&address| wanted.desire(address) == Some(Desire::Keep)) => Next::Paused,
-        Some((_, list)) => Next::Write(Write::DeleteList(list.clone()), Purpose::Remove),
-        None => Next::Write(Write::AddList(held.new_list(goal.into_iter().collect())), Purpose::Steer),
+impl Judge<'_> {
+    pub(super) fn need_in_one_list(&self, address: Ipv4Addr, goal: Goal) -> Option<Need> {
+        let held = self.held;
+        let list = held.lists_naming(address).first().map(|&id| held.list(id));
+        let purpose = match (goal, list) {
+            (Goal::Nothing, Some(_)) => Purpose::Remove,
+            (Goal::Nothing, None) if held.has_stranded_list && held.is_foreign(address) => Purpose::Remove,
+            (_, Some(list)) if !list.name.is_ours() => Purpose::TakeOver,
+            (Goal::Plain, None) if !held.is_foreign(address) => Purpose::Steer,
+            (Goal::AsItIs, None) if self.memory.unlisted.contains(&address) => Purpose::Steer,
+            _ => return None,
+        };
+        Some((purpose, Step::ReplaceList))
+    }
+
+    pub(super) fn replace_list(&self, is_paused: bool) -> Result<Option<Write>, Blocked> {
+        let (held, unlisted) = (self.held, &self.memory.unlisted);
+        let had_rule = |address| held.has_plain_record(address) || unlisted.contains(&address);
+        let belongs = |&address: &Ipv4Addr| match self.goal(address) {
+            Goal::Plain => true,
+            Goal::Nothing => is_paused && had_rule(address),
+            Goal::AsItIs | Goal::Ranges(_) => had_rule(address),
+        };
+        let candidates = self.cnf.addresses.keys().chain(unlisted).copied().chain(held.addresses());
+        let addresses: BTreeSet<_> = candidates.filter(belongs).collect();
+        match held.lists().next() {
+            _ if held.has_foreign_lists => Err(Blocked::ForeignList),
+            _ if addresses.len() > MOST_ADDRESSES => Err(Blocked::TooManyAddresses),
+            Some((_, list)) => Ok(Some(Write::DeleteList(list.clone()))),
+            None if addresses.is_empty() => Ok(None),
+            None => Ok(Some(Write::AddList(held.new_list(addresses.into_iter().collect())))),
+        }
     }
 }

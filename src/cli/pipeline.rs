@@ -1,0 +1,158 @@
+//! Joins the stages. Each is owned here, and is handed the values of the one before it, on one thread.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
+use kube::Client;
+use tokio::sync::{mpsc, oneshot};
+use tracing::{info, warn};
+
+use crate::{
+    cluster::{self, secrets},
+    cnf::Dialling,
+    index::{Index, Mode, Policy},
+    model::{Event, Gauge, Identity, Leadership, MembershipChange},
+    replica::{Environment, Replicas, Settings},
+    report::{self, Facts, Writer},
+    text::joined,
+};
+
+/// How far the watches may run ahead of the index.
+const QUEUED_EVENTS: usize = 16;
+/// The loop turns at least this often, so a longer gap means that the process was frozen.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+const FREEZE: Duration = Duration::from_secs(2);
+/// By then each watch has said that it is behind.
+const WAKING: Duration = Duration::from_secs(1);
+
+type Scrape = oneshot::Sender<Vec<Gauge>>;
+
+pub struct Pipeline {
+    events: mpsc::Receiver<Event>,
+    index: Index,
+    replicas: Replicas,
+    /// Only the controller proper writes status.
+    writer: Option<Writer>,
+    leadership: Leadership,
+    scrapes: mpsc::Receiver<Scrape>,
+    /// On both clocks, since the monotonic one stands still while the machine is suspended.
+    last_turn: (Instant, SystemTime),
+    woke_at: Option<Instant>,
+}
+
+impl Pipeline {
+    pub fn start(
+        client: &Client,
+        policy: Policy,
+        mode: Mode,
+        settings: Settings,
+        dialling: Dialling,
+        leadership: Leadership,
+    ) -> Self {
+        let (feed, events) = mpsc::channel(QUEUED_EVENTS);
+        tokio::spawn(cluster::follow(client.clone(), !policy.secondary_cidrs.is_empty(), feed));
+        let for_secrets = client.clone();
+        let read_secrets = Arc::new(move |replica: Identity| {
+            let client = for_secrets.clone();
+            async move { secrets::credentials(&client, &replica).await }.boxed()
+        });
+        Self {
+            events,
+            index: Index::new(policy, mode),
+            replicas: Replicas::new(Environment { settings, dialling, leadership: leadership.clone(), read_secrets }),
+            writer: (mode == Mode::Run).then(|| Writer::new(client.clone())),
+            leadership,
+            scrapes: mpsc::channel(1).1,
+            last_turn: (Instant::now(), SystemTime::now()),
+            woke_at: None,
+        }
+    }
+
+    pub fn answer(&mut self, scrapes: mpsc::Receiver<Scrape>) {
+        self.scrapes = scrapes;
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.index.has_listed()
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts { state: self.index.state(), reports: self.replicas.reports() }
+    }
+
+    pub fn is_settled(&self, replica: &Identity) -> bool {
+        self.replicas.is_settled(replica)
+    }
+
+    /// False if it ended because the process is stopping, and no write is in flight. It may be dropped and run again.
+    pub async fn run_until(&mut self, holds: impl Fn(&Self) -> bool) -> bool {
+        let mut heartbeat = tokio::time::interval(HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while !holds(self) {
+            if self.leadership.is_stopping() && !self.replicas.is_writing() {
+                return false;
+            }
+            let writer = async { Some(self.writer.as_mut()?.wake().await) };
+            tokio::select! {
+                Some(event) = self.events.recv() => self.notice_freeze().apply(event),
+                wake = self.replicas.wake() => {
+                    self.notice_freeze();
+                    self.replicas.advance(wake, self.index.state());
+                }
+                Some(wake) = writer => self.notice_freeze().write(wake),
+                () = self.leadership.changed() => {
+                    self.notice_freeze();
+                    self.replicas.act(self.index.state());
+                }
+                Some(scrape) = self.scrapes.recv() => {
+                    let (is_leading, seconds) = (self.leadership.term().is_some(), Timestamp::now().as_second());
+                    let _ = scrape.send(report::gauges(&self.facts(), is_leading, self.writer.is_some(), Instant::now(), seconds));
+                }
+                _ = heartbeat.tick() => drop(self.notice_freeze()),
+            }
+            self.pass_on_news();
+        }
+        true
+    }
+
+    fn apply(&mut self, event: Event) {
+        let change = self.index.apply(event);
+        self.replicas.follow(&change, self.index.state());
+        self.writer.iter_mut().for_each(|writer| writer.note_change(&change, self.index.state()));
+        for MembershipChange { pod, application, addresses, joined: has_joined } in &change.memberships {
+            let verb = if *has_joined { "joined" } else { "left" };
+            info!(%pod, address = %joined(addresses, ","), %application, "pod {verb}");
+        }
+    }
+
+    fn write(&mut self, wake: report::Wake) {
+        let Some(writer) = &mut self.writer else { return };
+        writer.set_term(self.leadership.term(), self.index.state());
+        writer.advance(wake, &Facts { state: self.index.state(), reports: self.replicas.reports() });
+    }
+
+    fn pass_on_news(&mut self) {
+        let (news, state) = (self.replicas.take_news(), self.index.state());
+        let Some(writer) = &mut self.writer else { return };
+        writer.set_term(self.leadership.term(), state);
+        news.into_iter().for_each(|(replica, news)| writer.note_news(&replica, news, state));
+    }
+
+    /// Call before acting on anything: what was decided before a freeze may be long out of date.
+    fn notice_freeze(&mut self) -> &mut Self {
+        let (before, wall) = std::mem::replace(&mut self.last_turn, (Instant::now(), SystemTime::now()));
+        let gap = before.elapsed().max(wall.elapsed().unwrap_or_default());
+        if gap > FREEZE {
+            warn!("the process stood still for {} s; removing no rule until the watches have caught up", gap.as_secs());
+            self.woke_at = Some(Instant::now());
+            self.apply(Event::JustWoke(true));
+        } else if self.woke_at.take_if(|at| at.elapsed() > WAKING).is_some() {
+            self.apply(Event::JustWoke(false));
+        }
+        self
+    }
+}

@@ -1,0 +1,157 @@
+//! Runs every watch, and passes on what they see as `Event`s.
+
+use std::collections::{BTreeSet, HashMap};
+
+use futures::StreamExt;
+use kube::{Api, Client, Resource, runtime::watcher::Config};
+use tokio::sync::{mpsc, watch::Sender};
+
+use super::{
+    applications, slim,
+    watch::{self, Change, Watched},
+};
+use crate::model::{Event, Key, Kind, Labels, Selector, WatchState};
+
+/// Of an object with more labels than this, only those are kept that some selector names.
+const LARGE_LABELS: usize = 4096;
+
+/// What the events so far mean for the watches themselves.
+#[derive(Default)]
+struct Needs {
+    listed: BTreeSet<Kind>,
+    /// The applications that select by node, each with whether the latest list has shown it.
+    node_selectors: HashMap<Key, bool>,
+    label_keys: BTreeSet<String>,
+    /// The kinds of which some labels were left out, and those that must be listed again to get them.
+    trimmed: BTreeSet<Kind>,
+    incomplete: BTreeSet<Kind>,
+}
+
+pub struct Feed {
+    events: mpsc::Sender<Event>,
+    needs: Sender<Needs>,
+}
+
+/// Never ends.
+pub async fn follow(client: Client, reads_networks: bool, events: mpsc::Sender<Event>) {
+    let feed = Feed { events, needs: Sender::default() };
+    let deployments = feed.watch(&client, Kind::Deployments, |key, object: Option<slim::Deployment>| {
+        Event::Deployment(key, object.and_then(slim::Deployment::project))
+    });
+    let namespaces = feed.watch(&client, Kind::Namespaces, |key, object: Option<slim::Namespace>| {
+        Event::Namespace(key, object.map(slim::Namespace::project))
+    });
+    let pods = async {
+        // With the selectors in place first, each pod is matched once, through the inverted index.
+        let first = [Kind::Applications, Kind::Deployments, Kind::Namespaces];
+        feed.until(|needs| first.iter().all(|kind| needs.listed.contains(kind))).await;
+        let project = |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|pod| pod.project(reads_networks)));
+        feed.watch(&client, Kind::Pods, project).await;
+    };
+    let nodes = async {
+        loop {
+            feed.until(|needs| !needs.node_selectors.is_empty()).await;
+            let project = |key, node: Option<slim::Node>| Event::Node(key, node.map(slim::Node::project));
+            tokio::select! {
+                () = feed.watch(&client, Kind::Nodes, project) => {}
+                () = feed.until(|needs| needs.node_selectors.is_empty()) => {}
+            }
+            feed.send(Event::Watch(Kind::Nodes, WatchState::Stopped)).await;
+        }
+    };
+    tokio::join!(applications::follow(&client, &feed), deployments, namespaces, pods, nodes);
+}
+
+pub fn event<K: Resource>(kind: Kind, change: Change<K>, project: impl Fn(Key, Option<K>) -> Event) -> Event {
+    match change {
+        Change::Applied(object) => project(slim::key(&object), Some(object)),
+        Change::Deleted(object) => project(slim::key(&object), None),
+        Change::Listing => Event::Watch(kind, WatchState::Listing),
+        Change::Listed => Event::Watch(kind, WatchState::Listed),
+        Change::Behind => Event::Watch(kind, WatchState::Behind),
+        Change::CaughtUp => Event::Watch(kind, WatchState::CaughtUp),
+    }
+}
+
+impl Feed {
+    pub async fn send(&self, mut event: Event) {
+        let mut incomplete = BTreeSet::new();
+        self.needs.send_if_modified(|needs| {
+            let is_news = needs.note(&mut event);
+            incomplete.clone_from(&needs.incomplete);
+            is_news
+        });
+        // The receiver goes only as the process ends.
+        for kind in incomplete {
+            let _ = self.events.send(Event::Watch(kind, WatchState::Behind)).await;
+        }
+        let _ = self.events.send(event).await;
+    }
+
+    async fn until(&self, holds: impl FnMut(&Needs) -> bool) {
+        let _ = self.needs.subscribe().wait_for(holds).await;
+    }
+
+    async fn watch<K: Watched>(&self, client: &Client, kind: Kind, project: impl Fn(Key, Option<K>) -> Event) {
+        loop {
+            let changes = watch::logged(Api::<K>::all(client.clone()), Config::default());
+            let mut changes = changes.take_until(self.until(|needs| needs.incomplete.contains(&kind))).boxed();
+            while let Some(change) = changes.next().await {
+                self.send(event(kind, change, &project)).await;
+            }
+            self.needs.send_modify(|needs| _ = needs.incomplete.remove(&kind));
+        }
+    }
+}
+
+impl Needs {
+    /// Returns whether a watch may have to start or stop.
+    fn note(&mut self, event: &mut Event) -> bool {
+        match event {
+            Event::Pod(_, Some(pod)) => self.trim(Kind::Pods, &mut pod.labels),
+            Event::Namespace(_, Some(labels)) => self.trim(Kind::Namespaces, labels),
+            Event::Node(_, Some(labels)) => self.trim(Kind::Nodes, labels),
+            Event::Deployment(_, Some(deployment)) => self.use_keys(&deployment.selector),
+            Event::Application(key, application) => {
+                let scope = application.as_ref().and_then(|application| application.scope());
+                if let Some(scope) = scope {
+                    self.use_keys(&scope.pods);
+                    scope.namespaces.iter().for_each(|selector| self.use_keys(selector));
+                    scope.nodes.iter().for_each(|selector| self.use_keys(selector));
+                }
+                // An old CRD hides the field, and the index goes on by what it saw before.
+                let may_be_hidden = application.as_ref().is_some_and(|it| it.is_marked && !it.needs_mark());
+                let selected = self.node_selectors.remove(key).is_some();
+                if scope.is_some_and(|scope| scope.nodes.is_some()) || selected && may_be_hidden {
+                    self.node_selectors.insert(key.clone(), true);
+                }
+            }
+            Event::Watch(Kind::Applications, WatchState::Listing) => {
+                self.node_selectors.values_mut().for_each(|is_shown| *is_shown = false);
+            }
+            Event::Watch(kind, WatchState::Listed) => {
+                self.listed.insert(*kind);
+                self.node_selectors.retain(|_, is_shown| *is_shown || *kind != Kind::Applications);
+            }
+            Event::Watch(kind, WatchState::Stopped) => drop((self.trimmed.remove(kind), self.incomplete.remove(kind))),
+            _ => {}
+        }
+        !matches!(event, Event::Pod(..) | Event::Namespace(..) | Event::Node(..))
+    }
+
+    fn trim(&mut self, kind: Kind, labels: &mut Labels) {
+        if labels.as_ref().len() > LARGE_LABELS {
+            *labels = labels.only(|key| self.label_keys.contains(key));
+            self.trimmed.insert(kind);
+        }
+    }
+
+    fn use_keys(&mut self, selector: &Selector) {
+        for key in selector.keys() {
+            if !self.label_keys.contains(key) {
+                self.label_keys.insert(key.into());
+                self.incomplete.append(&mut self.trimmed);
+            }
+        }
+    }
+}

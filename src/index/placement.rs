@@ -1,0 +1,159 @@
+//! Finds an application's CNF, and holds it to what the controller's flags allow.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use ipnet::Ipv4Net;
+
+use super::{Index, Mode};
+use crate::{
+    model::{CrdState, Force, Intent, Key, Kind, Placement, Problem, Reason, Selection, Table, Tracked, Traffic},
+    text::{excerpt, object_name, some_of},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum CrossNamespace {
+    /// Every application may, as with upstream's manager
+    Any,
+    /// Only those in their CNF's namespace may
+    #[default]
+    CnfNamespace,
+    /// None may
+    None,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Tenancy")]
+pub struct Policy {
+    /// Which applications may select pods outside their own namespace
+    #[arg(long, value_enum, value_name = "WHO", default_value_t)]
+    pub cross_namespace: CrossNamespace,
+
+    /// The namespaces in which a Deployment can be a CNF [default: every namespace]
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = object_name)]
+    pub cnf_namespaces: Vec<String>,
+
+    /// The ranges in which an address on a secondary network counts. Without them spec.network steers nothing
+    #[arg(long, value_name = "CIDRS", value_delimiter = ',')]
+    pub secondary_cidrs: Vec<Ipv4Net>,
+
+    /// The routing tables that spec.routingTable may name
+    #[arg(long, value_name = "TABLES", value_delimiter = ',', default_value = "40", value_parser = uplink_table)]
+    pub routing_tables: Vec<Table>,
+}
+
+fn uplink_table(text: &str) -> Result<Table, &'static str> {
+    let table = text.trim().parse().ok().filter(|table: &Table| table.is_for_uplinks());
+    table.ok_or("expected a table's number above 0, other than the kernel's own 253 to 255")
+}
+
+impl Index {
+    pub(super) fn placement(&self, key: &Key, tracked: &Tracked) -> Placement {
+        let (application, home, policy) = (&tracked.application, key.namespace(), &self.policy);
+        let with_purpose =
+            self.state.cnfs.iter().filter(|(_, cnf)| Some(cnf.deployment.purpose.as_str()) == application.purpose());
+        let (near, far): (Vec<_>, Vec<_>) =
+            with_purpose.map(|(key, _)| key.clone()).partition(|cnf| cnf.namespace() == home);
+        let is_in_cnf_namespace = !near.is_empty();
+        let confined = match policy.cross_namespace {
+            CrossNamespace::Any => false,
+            CrossNamespace::CnfNamespace => !is_in_cnf_namespace,
+            CrossNamespace::None => true,
+        };
+        let cnfs = if is_in_cnf_namespace { near } else { far };
+        let mut placement = Placement { cnfs, confined, ..Placement::default() };
+
+        let mut selection = match &application.spec {
+            Ok(spec) => Selection::new(spec, home, confined, placement.cnf().cloned(), &policy.secondary_cidrs),
+            Err(fault) => Err(Problem::new(Reason::InvalidSpec, format!("spec cannot be read: {fault}."))),
+        };
+        let unseen = self.unseen_part(tracked);
+        if let (Some(_), Ok(selection)) = (&unseen, &mut selection) {
+            selection.scope.nodes = None;
+        }
+        let (traffic, of_cnf) = (self.traffic(tracked), self.cnf_problem(application.purpose(), &placement.cnfs));
+        let is_recorded = application.has_our_finalizer && (application.is_marked || !application.needs_mark());
+        let force = match &unseen {
+            Some(_) => Force::Freeze,
+            // Neither a faulty edit nor a second CNF with the same purpose may cost running pods their rules.
+            None if traffic.is_err() || placement.cnfs.len() > 1 => Force::Keep,
+            None if self.mode == Mode::Run && !is_recorded => Force::Keep,
+            None => Force::Steer,
+        };
+        // Deleting the CRD deletes every application, which is never what is meant for the rules.
+        if self.mode != Mode::Release && (!application.deleting || self.state.crd == CrdState::Deleting) {
+            let traffic = traffic.as_ref().ok().or(tracked.placement.traffic()).filter(|_| unseen.is_none()).cloned();
+            let (application, created) = (key.clone(), application.created);
+            placement.intent = Some(Arc::new(Intent { application, force, traffic, is_in_cnf_namespace, created }));
+        }
+        // With no CNF there is no telling whether the application would be confined.
+        let is_certain = |problem: &Problem| problem.reason != Reason::CrossNamespaceRefused || of_cnf.is_none();
+        let of_selection = selection.as_ref().err().cloned().filter(is_certain);
+        placement.problem = of_selection.or(traffic.err()).or(of_cnf).or(unseen);
+        placement.selection = selection.ok();
+        placement
+    }
+
+    /// Why it cannot be told just what the application asks for.
+    fn unseen_part(&self, Tracked { application, .. }: &Tracked) -> Option<Problem> {
+        if application.is_hidden && !application.needs_mark() {
+            let message = "The CRD is old, and hides fields that this application uses, so its pods' rules are left \
+                           as they are. Run `sdewan-sync crd | kubectl apply --server-side --force-conflicts -f -`.";
+            return Some(Problem::new(Reason::FieldsHidden, message));
+        }
+        let message = "Waiting for the list of nodes. If this lasts, see the controller's log: it needs `list` and \
+                       `watch` on nodes.";
+        let awaits_nodes = application.scope()?.nodes.is_some() && !self.listed.contains(&Kind::Nodes);
+        awaits_nodes.then(|| Problem::new(Reason::Syncing, message))
+    }
+
+    fn traffic(&self, tracked: &Tracked) -> Result<Arc<Traffic>, Problem> {
+        let traffic = tracked.application.spec.as_ref().map_or(Ok(Arc::default()), |spec| spec.traffic.clone())?;
+        if self.policy.routing_tables.contains(&traffic.table) {
+            return Ok(traffic);
+        }
+        let message = format!(
+            "Routing table {} is not among the controller's --routing-tables ({}; chart value routingTables). Choose \
+             one of those, or ask the operator to add it. Until then rules stay, and no new pod is steered.",
+            traffic.table,
+            some_of(&self.policy.routing_tables)
+        );
+        Err(Problem::new(Reason::TableNotAllowed, message))
+    }
+
+    fn cnf_problem(&self, purpose: Option<&str>, cnfs: &[Key]) -> Option<Problem> {
+        let Some(purpose) = purpose else {
+            let message =
+                "No CNF is named. Set spec.cnfPurpose, or the label sdewanPurpose, to the CNF's sdewanPurpose.";
+            return Some(Problem::new(Reason::NoPurpose, message));
+        };
+        let label = format!("sdewanPurpose={}", excerpt(purpose, 63));
+        match cnfs {
+            [_] => None,
+            [] => Some(Problem::new(Reason::NoCnf, self.no_cnf_message(&label))),
+            several => {
+                let message = format!(
+                    "Several Deployments have the label {label}: {}. Give each CNF its own purpose. Until then rules \
+                     stay, and no new pod is steered.",
+                    some_of(several)
+                );
+                Some(Problem::new(Reason::AmbiguousCnf, message))
+            }
+        }
+    }
+
+    fn no_cnf_message(&self, label: &str) -> String {
+        let purposes: BTreeSet<_> = self.state.cnfs.values().map(|cnf| &cnf.deployment.purpose).collect();
+        let existing = match purposes.is_empty() {
+            true => "There is no CNF of any purpose.".into(),
+            false => format!("The purposes that exist: {}.", some_of(&Vec::from_iter(purposes))),
+        };
+        match self.policy.cnf_namespaces.as_slice() {
+            [] => format!("No Deployment has the label {label}. {existing} Deploy the CNF, or correct the purpose."),
+            namespaces => format!(
+                "No Deployment has the label {label} in the CNF namespaces ({}). {existing} Deploy the CNF, correct \
+                 the purpose, or add its namespace to --cnf-namespaces (chart value cnfNamespaces).",
+                some_of(namespaces)
+            ),
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The logic of the commands that look and change nothing. May use any folder but `cli`.
+
+pub mod explain;

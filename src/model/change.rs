@@ -1,0 +1,49 @@
+//! The net effect of one event on the desired state.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use super::{Addresses, Key};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Change {
+    pub cnfs: BTreeMap<Key, CnfChange>,
+    /// Applications and pods whose status may now differ.
+    pub applications: BTreeSet<Key>,
+    pub gated_pods: BTreeSet<Key>,
+    pub memberships: Vec<MembershipChange>,
+    /// Whether a replica came, went or changed.
+    pub replicas: bool,
+    /// Whether removals were paused or resumed.
+    pub pause: bool,
+    /// Whether a pod came, went or was relabelled.
+    pub labels: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct CnfChange {
+    /// The addresses whose desire is another now, each with the applications that it has left.
+    pub addresses: BTreeMap<Ipv4Addr, Vec<Key>>,
+    pub origin: Origin,
+    /// The applications that came, went or were edited.
+    pub applications: BTreeSet<Key>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Origin {
+    /// One pod came, went or changed.
+    Pod,
+    /// Anything that can concern many pods at once: an edit, or what a reading found.
+    #[default]
+    Bulk,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct MembershipChange {
+    pub pod: Key,
+    pub application: Key,
+    pub addresses: Addresses,
+    pub joined: bool,
+}

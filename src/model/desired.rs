@@ -1,0 +1,188 @@
+//! What each CNF should steer, and why. The index keeps this, and lends it to the later stages to read.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
+
+use super::{
+    Application, Contender, CrdState, Key, Labels, Membership, Paths, PauseReason, Pod, Problem, Replica, Selection,
+    Selector, Surroundings, Traffic,
+};
+
+#[derive(Default)]
+pub struct DesiredState {
+    pub applications: BTreeMap<Key, Tracked>,
+    pub cnfs: BTreeMap<Key, Cnf>,
+    pub pods: BTreeMap<Key, Pod>,
+    pub namespaces: BTreeMap<Key, Labels>,
+    /// Empty while no application selects by node.
+    pub nodes: BTreeMap<Key, Labels>,
+    /// The pods that list a readiness gate of ours.
+    pub gated_pods: BTreeMap<Key, GatedPod>,
+    pub pauses: BTreeSet<PauseReason>,
+    pub crd: CrdState,
+}
+
+#[derive(Default)]
+pub struct GatedPod {
+    pub applications: Vec<Key>,
+    /// Whether the last application that selected it was deleted.
+    pub is_abandoned: bool,
+}
+
+impl DesiredState {
+    pub fn surroundings(&self, key: &Key, pod: &Pod) -> Surroundings<'_> {
+        Surroundings {
+            namespace: self.namespaces.get(&Key::cluster_wide(key.namespace())),
+            node: pod.node.as_ref().and_then(|node| self.nodes.get(node)),
+        }
+    }
+
+    pub fn applications_on<'a>(&'a self, cnf: &'a Cnf) -> impl Iterator<Item = (&'a Key, &'a Tracked)> {
+        cnf.applications.iter().filter_map(|key| self.applications.get_key_value(key))
+    }
+}
+
+pub struct Tracked {
+    pub application: Application,
+    pub placement: Placement,
+    pub selected: BTreeMap<Key, Membership>,
+}
+
+impl Tracked {
+    pub fn members(&self) -> impl Iterator<Item = (&Key, &[Ipv4Addr])> {
+        self.selected.iter().filter_map(|(pod, membership)| Some((pod, membership.as_deref().ok()?)))
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.members().flat_map(|(_, addresses)| addresses).copied()
+    }
+}
+
+/// An application's CNF, the pods that it may select, and what it asks for them.
+#[derive(Debug, Default, PartialEq)]
+pub struct Placement {
+    /// More than one, if the purpose is ambiguous.
+    pub cnfs: Vec<Key>,
+    /// Nothing, once it is leaving.
+    pub intent: Option<Arc<Intent>>,
+    pub confined: bool,
+    pub selection: Option<Selection>,
+    pub problem: Option<Problem>,
+}
+
+impl Placement {
+    pub fn cnf(&self) -> Option<&Key> {
+        self.cnfs.first().filter(|_| self.cnfs.len() == 1)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.intent.is_none()
+    }
+
+    pub fn traffic(&self) -> Option<&Arc<Traffic>> {
+        self.intent.as_ref()?.traffic.as_ref()
+    }
+}
+
+/// What an application asks for each of its members.
+#[derive(Debug, PartialEq)]
+pub struct Intent {
+    pub application: Key,
+    pub force: Force,
+    /// Nothing, if that is not known.
+    pub traffic: Option<Arc<Traffic>>,
+    pub is_in_cnf_namespace: bool,
+    pub created: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Force {
+    Steer,
+    /// Its members' rules stay, but it gives no pod a first rule.
+    Keep,
+    /// What it wants cannot be seen, so not even another application may change the rules that its members have.
+    Freeze,
+}
+
+/// All that is kept of a Deployment that has a purpose.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deployment {
+    pub purpose: String,
+    pub selector: Selector,
+}
+
+pub struct Cnf {
+    pub deployment: Deployment,
+    pub applications: BTreeSet<Key>,
+    /// Only pods that can really be at their address.
+    pub replicas: Vec<Replica>,
+    pub addresses: BTreeMap<Ipv4Addr, Arc<Demand>>,
+    /// A Deployment that has a purpose, but that no application has named, may be no CNF of ours at all.
+    pub was_ever_named: bool,
+}
+
+impl Cnf {
+    pub fn new(deployment: Deployment) -> Self {
+        let (applications, replicas, addresses) = Default::default();
+        Self { deployment, applications, replicas, addresses, was_ever_named: false }
+    }
+
+    pub fn desire(&self, address: Ipv4Addr) -> Option<&Desire> {
+        self.addresses.get(&address).map(|demand| &demand.desire)
+    }
+
+    /// Whether some application steers all of the address's traffic by table 40, whatever the others want.
+    pub fn has_plain_intent(&self, address: Ipv4Addr) -> bool {
+        let is_plain =
+            |it: &Arc<Intent>| it.force == Force::Steer && it.traffic.as_deref().is_some_and(Traffic::is_plain);
+        self.addresses.get(&address).is_some_and(|demand| demand.intents.iter().any(is_plain))
+    }
+
+    pub fn applications_of(&self, address: Ipv4Addr) -> impl Iterator<Item = &Key> {
+        self.addresses.get(&address).into_iter().flat_map(|demand| demand.applications())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Desire {
+    Steer(Paths),
+    /// The same, but only where no rule that the address has would be changed or overridden.
+    SteerIfUntouched(Paths),
+    /// The rules that the address has must stay, and it gets no other.
+    Keep,
+}
+
+/// The sum of the intents for one address. Addresses with the same applications share one.
+#[derive(Debug)]
+pub struct Demand {
+    /// One for each membership, so an application is here twice while two of its pods have the address.
+    pub intents: Vec<Arc<Intent>>,
+    pub desire: Desire,
+    /// Each application that does not get its table somewhere, with the one that does.
+    pub conflicts: BTreeSet<(Key, Key)>,
+}
+
+impl Demand {
+    pub fn new(intents: Vec<Arc<Intent>>) -> Self {
+        let contenders = intents.iter().filter_map(|intent| {
+            let Intent { application, is_in_cnf_namespace, created, .. } = &**intent;
+            let traffic = intent.traffic.as_deref()?;
+            Some(Contender { application, traffic, is_in_cnf_namespace: *is_in_cnf_namespace, created: *created })
+        });
+        let (paths, conflicts) = Paths::resolve(&contenders.collect::<Vec<_>>());
+        let has = |force| intents.iter().any(|intent| intent.force == force);
+        let desire = match (has(Force::Steer), has(Force::Freeze)) {
+            (true, false) => Desire::Steer(paths),
+            (true, true) => Desire::SteerIfUntouched(paths),
+            (false, _) => Desire::Keep,
+        };
+        Self { intents, desire, conflicts }
+    }
+
+    pub fn applications(&self) -> impl Iterator<Item = &Key> {
+        self.intents.iter().map(|intent| &intent.application)
+    }
+}

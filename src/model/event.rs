@@ -1,0 +1,90 @@
+//! What the cluster tells the index.
+
+use super::{Application, Deployment, Key, Labels, Pod};
+
+/// `None` stands for an object that is gone.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Pod(Key, Option<Pod>),
+    Application(Key, Option<Box<Application>>),
+    Deployment(Key, Option<Deployment>),
+    Namespace(Key, Option<Labels>),
+    Node(Key, Option<Labels>),
+    Watch(Kind, WatchState),
+    Crd(CrdState),
+    /// Whether changes to applications are held back until the CRD can be read.
+    CrdUnreadable(bool),
+    /// Whether the process has just woken from a freeze, so that the watches have yet to say how far behind they are.
+    JustWoke(bool),
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Kind {
+    Applications,
+    Deployments,
+    Namespaces,
+    Nodes,
+    Pods,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WatchState {
+    /// Every object follows. One that is left out by `Listed` has been deleted.
+    Listing,
+    Listed,
+    Behind,
+    CaughtUp,
+    /// The kind is no longer needed.
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum CrdState {
+    #[default]
+    Current,
+    /// The first release's, which lacks destinations, tables and the node selector.
+    Old,
+    /// Upstream's, which lacks every field of ours.
+    Replaced,
+    Deleting,
+    Missing,
+}
+
+/// Why no rule is being removed: what is in view may not be all there is. The names are a metric's labels.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum PauseReason {
+    CrdMissing,
+    CrdDeleting,
+    CrdReplaced,
+    CrdUnreadable,
+    ListingApplications,
+    ListingDeployments,
+    ListingNamespaces,
+    ListingNodes,
+    ListingPods,
+    JustWoke,
+}
+
+impl Kind {
+    pub fn pause_reason(self) -> PauseReason {
+        match self {
+            Self::Applications => PauseReason::ListingApplications,
+            Self::Deployments => PauseReason::ListingDeployments,
+            Self::Namespaces => PauseReason::ListingNamespaces,
+            Self::Nodes => PauseReason::ListingNodes,
+            Self::Pods => PauseReason::ListingPods,
+        }
+    }
+}
+
+impl CrdState {
+    pub fn pause_reason(self) -> Option<PauseReason> {
+        match self {
+            Self::Current | Self::Old => None,
+            Self::Replaced => Some(PauseReason::CrdReplaced),
+            Self::Deleting => Some(PauseReason::CrdDeleting),
+            Self::Missing => Some(PauseReason::CrdMissing),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! All that is kept of a pod. An event that leaves this unchanged causes no work.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::{Key, Labels};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub labels: Labels,
+    pub node: Option<Key>,
+    pub address: Option<Ipv4Addr>,
+    pub host_network: bool,
+    pub finished: bool,
+    /// Boxed, since most pods have none.
+    pub extras: Option<Box<Extras>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Extras {
+    /// Set on a running pod that has the purpose label and belongs to a Deployment.
+    pub replica: Option<Box<Replica>>,
+    pub gate: Option<Gate>,
+    pub fill_gate: Option<Box<FillGate>>,
+    pub attachments: Attachments,
+}
+
+impl Pod {
+    pub fn replica(&self) -> Option<&Replica> {
+        self.extras.as_ref()?.replica.as_deref()
+    }
+
+    pub fn gate(&self) -> Option<&Gate> {
+        self.extras.as_ref()?.gate.as_ref()
+    }
+
+    pub fn fill_gate(&self) -> Option<&FillGate> {
+        self.extras.as_ref()?.fill_gate.as_deref()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replica {
+    pub identity: Identity,
+    pub life: Life,
+    pub terminating: bool,
+    /// In seconds since 1970.
+    pub created: i64,
+}
+
+/// A change to any of this makes it another replica.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Identity {
+    pub pod: Key,
+    pub uid: String,
+    pub deployment: Key,
+    pub address: IpAddr,
+    pub account_secret: Option<String>,
+    pub cert_secret: Option<String>,
+}
+
+/// A change to this means that the replica may have lost its rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Life {
+    /// On a pod that has our gate this is `ContainersReady`, since its `Ready` waits for us.
+    pub ready: bool,
+    pub restarts: u32,
+}
+
+/// What a replica's Secrets hold. Has no `Debug`, so that it cannot reach a log.
+#[derive(Clone, Default, PartialEq)]
+pub struct Credentials {
+    pub password: String,
+    /// PEM. With none, the API is plain HTTP.
+    pub ca: Option<Vec<u8>>,
+}
+
+/// A pod that lists the readiness gate `steered`, and what it has been told so far.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gate {
+    pub uid: String,
+    /// In seconds since 1970.
+    pub created: i64,
+    pub primary: Option<IpAddr>,
+    pub condition: Option<GateCondition>,
+    pub annotation: Option<String>,
+}
+
+/// A CNF's pod that lists the readiness gate `filled`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FillGate {
+    pub uid: String,
+    pub life: Life,
+    pub condition: Option<GateCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GateCondition {
+    pub open: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+/// A pod's addresses on secondary networks. Its owner can write these.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attachments {
+    pub addresses: Vec<(Network, Ipv4Addr)>,
+    /// The annotation that could not be read.
+    pub garbled: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    /// Nothing, if the annotations do not tell. Nodus' networks belong to none.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Attachments {
+    /// A bare name means the network of that name in any of `namespaces`.
+    pub fn on<'a>(&'a self, network: &'a str, namespaces: [&'a str; 2]) -> impl Iterator<Item = Ipv4Addr> {
+        let (namespaces, name) =
+            network.split_once('/').map_or((namespaces, network), |(given, name)| ([given; 2], name));
+        let is_it = move |network: &Network| {
+            network.name == name && network.namespace.as_deref().is_none_or(|namespace| namespaces.contains(&namespace))
+        };
+        self.addresses.iter().filter(move |(network, _)| is_it(network)).map(|&(_, address)| address)
+    }
+}

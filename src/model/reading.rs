@@ -1,0 +1,117 @@
+//! What a replica holds, as it was read: every record and rule, whoever made it.
+
+use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
+
+use ipnet::Ipv4Net;
+
+use super::{List, Table};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Generation {
+    #[default]
+    Uci,
+    /// Its store holds one list safely, so we use pins alone.
+    File,
+    /// No single rules and no view of the kernel.
+    ListsOnly,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub generation: Generation,
+    pub lists: Vec<List>,
+    /// A list has run into the next one in the file store, so what it hides is unknown.
+    pub lists_are_garbled: bool,
+    pub records: Vec<Record>,
+    /// In the kernel's order.
+    pub rules: Vec<Rule>,
+}
+
+/// The record of a single rule.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub name: Box<str>,
+    /// At priority 0, if the record gives none.
+    pub rule: Rule,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Rule {
+    pub priority: u32,
+    /// `0.0.0.0/0` stands for all.
+    pub source: Ipv4Net,
+    pub destination: Ipv4Net,
+    /// Newer CNFs leave it out of the kernel's listing.
+    pub table: Option<Table>,
+    /// It is negated, or matches on something more, such as a firewall mark. No rule of ours is.
+    pub is_conditional: bool,
+}
+
+impl Rule {
+    /// The one address that it is for, if it could be a rule of ours in that respect.
+    pub fn address(&self) -> Option<Ipv4Addr> {
+        (self.source.prefix_len() == 32 && !self.is_conditional).then(|| self.source.addr())
+    }
+
+    pub fn has_destination(&self) -> bool {
+        self.destination.prefix_len() > 0
+    }
+
+    pub fn may_use(&self, table: Table) -> bool {
+        self.table.is_none_or(|own| own == table)
+    }
+
+    /// Whether the kernel's `rule` could be the one that this record made.
+    pub fn explains(&self, rule: &Self) -> bool {
+        (self.source, self.destination, self.is_conditional) == (rule.source, rule.destination, rule.is_conditional)
+            && [0, rule.priority].contains(&self.priority)
+            && self.table.is_none_or(|table| rule.may_use(table))
+    }
+
+    /// As `ip rule` prints a range.
+    pub fn range_text(range: Ipv4Net) -> String {
+        match range.prefix_len() {
+            0 => "all".into(),
+            32 => range.addr().to_string(),
+            _ => range.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "from {}", Self::range_text(self.source))?;
+        if self.has_destination() {
+            write!(formatter, " to {}", Self::range_text(self.destination))?;
+        }
+        if self.is_conditional {
+            formatter.write_str(" (negated or marked)")?;
+        }
+        if let Some(table) = self.table {
+            write!(formatter, " lookup {table}")?;
+        }
+        write!(formatter, " at priority {}", self.priority)
+    }
+}
+
+/// The destinations of each table's routes. The CNF lists only the tables that some rule names.
+pub type Routes = BTreeMap<Table, Vec<Ipv4Net>>;
+
+/// The cheap read between full readings.
+#[derive(Clone, Debug, Default)]
+pub struct Pulse {
+    /// Nothing, if the CNF cannot list them.
+    pub routes: Option<Routes>,
+    /// The kernel's rules, if they were asked for.
+    pub rules: Option<Vec<Rule>>,
+}
+
+/// The record of a route in table 40.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RouteRecord {
+    pub name: String,
+    pub destination: Ipv4Net,
+    /// The record as the CNF sent it.
+    pub json: String,
+}

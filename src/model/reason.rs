@@ -1,0 +1,101 @@
+//! Every word that a condition, a note or an Event gives as its reason.
+
+#[derive(
+    Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd, strum::Display, strum::EnumIter, strum::EnumString,
+)]
+pub enum Reason {
+    // Of an application.
+    InSync,
+    Syncing,
+    Deleting,
+    InvalidSpec,
+    CrossNamespaceRefused,
+    SecondaryNetworksOff,
+    TableNotAllowed,
+    FieldsHidden,
+    FinalizerRefused,
+    NoPurpose,
+    NoCnf,
+    AmbiguousCnf,
+    NoReadyReplica,
+    StaleRules,
+    NoController,
+    // Of the condition `Routed`.
+    Routed,
+    NoRoute,
+    RoutesUnknown,
+    // Of Events alone.
+    NoPods,
+    RulesLost,
+    RoutesRestored,
+    // Of a failing replica.
+    Unreachable,
+    BadCertificate,
+    LoginRefused,
+    SecretUnavailable,
+    BadReply,
+    WritesHaveNoEffect,
+    ListBlocked,
+    RangesUnsupported,
+    // Notes on a replica.
+    Overloaded,
+    RuleAhead,
+    DestinationNotRouted,
+    RestartNeeded,
+    UnknownRules,
+    ListsOnly,
+    AnotherController,
+    RecordNotAdopted,
+    // Of a pod.
+    HostNetwork,
+    Finished,
+    NoAddress,
+    CnfPod,
+    NotOnNetwork,
+    BadAnnotation,
+    OutsideSecondaryCidrs,
+    NotSelected,
+    Waiting,
+    Steered,
+    Released,
+    // Of a CNF's pod.
+    Starting,
+    Filling,
+    Filled,
+    NothingToFill,
+}
+
+impl Reason {
+    pub fn is(self, word: &str) -> bool {
+        self.to_string() == word
+    }
+}
+
+/// A fault, with its cause and what to do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn every_reason_has_an_entry_in_the_manual() {
+        let manual = include_str!("../../docs/troubleshooting.md");
+        assert_eq!(
+            Reason::iter().filter(|reason| !manual.contains(&format!("| `{reason}` |"))).collect::<Vec<_>>(),
+            []
+        );
+    }
+}

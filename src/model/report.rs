@@ -1,0 +1,108 @@
+//! What is known of a replica, for status, gates and metrics to read.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    time::Instant,
+};
+
+use super::{Generation, Key, Problem, Routes, Rule, Table};
+
+/// By the replica's pod.
+pub type Reports<'a> = BTreeMap<&'a Key, &'a Report>;
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Whether it has been read since it last restarted or changed readiness, and since this process began to lead.
+    pub is_read: bool,
+    /// Whether such a reading has shown every rule.
+    pub is_filled: bool,
+    /// Why nothing at all can be done with it.
+    pub fault: Option<Problem>,
+    /// The wanted addresses that do not have exactly their rules.
+    pub lacking: BTreeMap<Ipv4Addr, Lack>,
+    /// The applications that have come, gone or been edited, until a reading shows that all of that is done.
+    pub unconfirmed: BTreeSet<Key>,
+    /// The applications that have an address whose writes keep failing.
+    pub refused: BTreeMap<Key, Problem>,
+    /// The applications whose pods have left rules behind for too long, and for how many addresses.
+    pub overdue: BTreeMap<Key, usize>,
+    /// How many addresses have rules that are waiting to be removed.
+    pub stale: usize,
+    pub oldest_waiting: Option<Instant>,
+    pub routes: RouteState,
+    pub advice: Advice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lack {
+    NoRule,
+    /// It has rules, but not yet all that it should have, or not only those.
+    OtherRules,
+    /// It needs ranges or another table, and the CNF has only lists.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RouteState {
+    /// Whether they are being read for the first time.
+    pub is_unread: bool,
+    /// Nothing, if the CNF cannot list them or has not been asked.
+    pub tables: Option<Routes>,
+    /// The tables that rules of ours name, and that no listing has shown yet.
+    pub pending: BTreeSet<Table>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Advice {
+    pub generation: Option<Generation>,
+    pub needs_restart: bool,
+    pub overload: Option<Overload>,
+    pub unknown_rules: Vec<Ipv4Addr>,
+    /// Lists that are named after an application, and were left as they are.
+    pub lists_not_adopted: Vec<(String, NotAdopted)>,
+    /// Other people's rules that have a record.
+    pub other_records: Vec<OtherRule>,
+    /// For each application, other people's rules that come before ours for one of its members.
+    pub rules_ahead: BTreeMap<Key, Vec<OtherRule>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overload {
+    pub additions: usize,
+    pub removals: usize,
+    pub oldest_seconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NotAdopted {
+    /// It names addresses that the application may not touch.
+    Denied,
+    /// We took it over once, and it came back.
+    Contested,
+    /// Deleting it would corrupt the file store.
+    SharedStore,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherRule {
+    pub record: Option<Box<str>>,
+    pub rule: Rule,
+}
+
+/// Whom the changes to a replica's report concern.
+#[derive(Debug, Default, PartialEq)]
+pub struct News {
+    pub every_application: bool,
+    pub applications: BTreeSet<Key>,
+    /// The addresses that have gained or lost their rules.
+    pub addresses: Vec<Ipv4Addr>,
+    pub notices: Vec<Notice>,
+}
+
+/// Something that happened once, and is worth an Event.
+#[derive(Debug, PartialEq)]
+pub enum Notice {
+    RulesLost { application: Key, addresses: usize },
+    RouteRestored { record: String },
+}

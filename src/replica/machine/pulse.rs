@@ -1,0 +1,174 @@
+//! The cheap read between full readings. It runs beside the writes, and notices a lost route or a silent flush.
+//!
+//! The CNF lists the routes of only those tables that some rule names, so a flush takes our tables off that list. A
+//! rule that is added afterwards puts its table back, so a pulse that follows a write reads the kernel too.
+
+use std::{
+    collections::BTreeSet,
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
+
+use tracing::{debug, info, warn};
+
+use super::{Action, Desired, Machine, Request};
+use crate::model::{Generation, Pulse, Routes, Table, Write};
+
+const PERIOD: Duration = Duration::from_secs(4);
+
+pub struct Pulses {
+    at: Instant,
+    under_way: Option<UnderWay>,
+    follows_write: bool,
+    /// Whether the last pulse found that the CNF cannot list its routes.
+    is_blind: bool,
+    /// Tables that were not listed although rules of ours seemed to name them.
+    absent: BTreeSet<Table>,
+}
+
+struct UnderWay {
+    since: Instant,
+    expected: BTreeSet<Table>,
+    /// The addresses that were being written meanwhile, of which the listing may show any state.
+    written: BTreeSet<Ipv4Addr>,
+    is_obsolete: bool,
+}
+
+impl Pulses {
+    pub fn new(now: Instant) -> Self {
+        Self { at: now, under_way: None, follows_write: false, is_blind: false, absent: BTreeSet::new() }
+    }
+
+    pub fn start_over(&mut self, now: Instant) {
+        let under_way = self.under_way.take().map(|pulse| UnderWay { is_obsolete: true, ..pulse });
+        *self = Self { under_way, ..Self::new(now) };
+    }
+
+    pub fn since(&self) -> Option<Instant> {
+        self.under_way.as_ref().map(|pulse| pulse.since)
+    }
+
+    pub fn hurry(&mut self, now: Instant) {
+        self.at = now;
+    }
+
+    pub fn note_write(&mut self, write: &Write) {
+        self.follows_write = true;
+        self.under_way.iter_mut().for_each(|pulse| pulse.written.extend(write.addresses()));
+    }
+
+    /// A flush explains why tables were absent.
+    pub fn note_loss(&mut self) {
+        self.absent.clear();
+    }
+}
+
+impl Machine {
+    /// Nothing, while no pulse is to be made.
+    pub(super) fn pulse_at(&self, desired: Desired) -> Option<Instant> {
+        let is_possible = self.has_pulse() && self.link.is_open && !self.schedule.is_distrusted() && !self.is_stopping;
+        (is_possible && self.pulses.under_way.is_none() && !desired.cnf.applications.is_empty())
+            .then_some(self.pulses.at)
+    }
+
+    pub(super) fn start_pulse(&mut self, desired: Desired, now: Instant) -> Option<Action> {
+        self.pulse_at(desired).filter(|&at| at <= now)?;
+        let written = match &self.request {
+            Some(Request { action: Action::Write(write), .. }) => write.addresses().iter().copied().collect(),
+            // The CNF runs three handlers at once, and a reading takes them all.
+            Some(Request { action: Action::Read | Action::Connect, .. }) => return None,
+            _ => BTreeSet::new(),
+        };
+        let with_rules = self.pulses.follows_write || !self.pulses.absent.is_empty();
+        self.pulses.follows_write = !written.is_empty();
+        self.pulses.at = now + PERIOD;
+        self.pulses.under_way =
+            Some(UnderWay { since: now, expected: self.planner.tables(), written, is_obsolete: false });
+        Some(Action::Pulse { with_rules })
+    }
+
+    pub(super) fn finish_pulse(&mut self, pulse: Option<Pulse>, now: Instant) {
+        let Some(UnderWay { expected, written, is_obsolete: false, .. }) = self.pulses.under_way.take() else { return };
+        // A reading finds the cause of a failure, and has the last word on a loss.
+        let Some(Pulse { mut routes, rules }) = pulse else { return self.schedule.distrust() };
+        if rules.is_some_and(|rules| self.planner.misses_rules(&rules, |address| !written.contains(&address))) {
+            debug!("the pulse shows rules missing");
+            self.schedule.distrust();
+        }
+        if self.request.is_none() && self.link.failures == 0 {
+            self.note_success(now);
+        }
+        let mut answered = expected.clone();
+        if let Some(routes) = &mut routes {
+            self.planner.learn_tables(routes.keys().copied());
+            let absent =
+                self.planner.tables().into_iter().filter(|it| expected.contains(it) && !routes.contains_key(it));
+            let absent: BTreeSet<_> = absent.collect();
+            for table in &absent {
+                if self.pulses.absent.contains(table) {
+                    // The reading since found every rule, so this CNF leaves an empty table out.
+                    routes.insert(*table, Vec::new());
+                } else {
+                    answered.remove(table);
+                    self.schedule.distrust();
+                }
+            }
+            self.pulses.absent = absent;
+        }
+        self.pulses.is_blind = routes.is_none();
+        self.publish_routes(routes, &answered, now);
+    }
+
+    pub(super) fn note_tables_named(&mut self, write: &Write, now: Instant) {
+        match write {
+            Write::AddList(_) | Write::AddPin(_) => self.await_routes([Table::WAN].into(), now),
+            Write::AddRange(pin) if pin.table != Table::MAIN && !pin.is_guess => {
+                self.await_routes([pin.table].into(), now)
+            }
+            _ => {}
+        }
+    }
+
+    /// A table's routes can be read only once a rule names it, and the first pod's gate must wait for that.
+    pub(super) fn await_routes(&mut self, mut tables: BTreeSet<Table>, now: Instant) {
+        if !self.has_pulse() || self.pulses.is_blind {
+            return;
+        }
+        let routes = &mut self.report.routes;
+        tables.retain(|table| routes.tables.as_ref().is_none_or(|listed| !listed.contains_key(table)));
+        if !tables.is_subset(&routes.pending) {
+            routes.pending.extend(tables);
+            self.pulses.at = now;
+        }
+    }
+
+    pub(super) fn has_pulse(&self) -> bool {
+        self.report.is_read && self.planner.generation() != Generation::ListsOnly && !self.settings.dry_run
+    }
+
+    fn publish_routes(&mut self, tables: Option<Routes>, answered: &BTreeSet<Table>, now: Instant) {
+        let in_use = self.planner.tables();
+        let is_empty =
+            |routes: &Option<Routes>, table| routes.as_ref().and_then(|it| it.get(table)).is_some_and(Vec::is_empty);
+        for table in &in_use {
+            match (is_empty(&self.report.routes.tables, table), is_empty(&tables, table)) {
+                (false, true) => warn!("routing table {table} has no route, so its rules steer nothing"),
+                (true, false) => info!("routing table {table} is no longer known to be empty"),
+                _ => {}
+            }
+        }
+        if let Some(routes) = tables.as_ref().and_then(|tables| tables.get(&Table::WAN)) {
+            self.check_routes(routes, now);
+        }
+        let mut routes = self.report.routes.clone();
+        routes.is_unread = false;
+        routes.pending.retain(|table| !answered.contains(table) && in_use.contains(table) && tables.is_some());
+        // The main table changes with every neighbour, and is no application's.
+        routes.tables = tables.map(|tables| tables.into_iter().filter(|(table, _)| table.is_for_uplinks()).collect());
+        if !routes.pending.is_empty() {
+            self.pulses.at = now;
+        }
+        self.news.every_application |= routes != self.report.routes;
+        self.report.routes = routes;
+    }
+}

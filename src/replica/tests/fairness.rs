@@ -1,0 +1,121 @@
+//! Who waits, and for how long, on a replica that has more to do than it can. Times are on the bench's own clock.
+
+use super::*;
+
+const QUIET: &str = "quiet";
+
+/// Replaces pods of the first application at twice the rate at which the replica takes writes.
+struct Churn {
+    bench: Bench,
+    oldest: u32,
+    due: Instant,
+}
+
+impl Churn {
+    const PODS: u32 = 300;
+
+    fn new(generation: cnf::Generation) -> Self {
+        let mut bench = Bench::steering(generation, 0..Self::PODS);
+        bench.latency = Duration::from_millis(100);
+        bench.app(QUIET, json!({}));
+        bench.pod(9000, &[QUIET]);
+        bench.settle();
+        let mut churn = Self { due: bench.now, bench, oldest: 0 };
+        churn.run_until(seconds(10), |_| false);
+        churn.bench.actions.clear();
+        churn
+    }
+
+    fn run_until(&mut self, limit: Duration, holds: impl Fn(&Bench) -> bool) -> bool {
+        let Self { bench, oldest, due } = self;
+        let held = bench.run_until(limit, |bench| {
+            while *due <= bench.now {
+                bench.want(*oldest, false);
+                bench.want(*oldest + Self::PODS, true);
+                (*oldest, *due) = (*oldest + 1, *due + bench.latency / 2);
+            }
+            holds(bench)
+        });
+        held.is_some()
+    }
+}
+
+#[test]
+fn a_quiet_application_is_steered_confirmed_and_deleted_beside_anothers_churn() {
+    for generation in [Uci, File] {
+        let mut churn = Churn::new(generation);
+        let is_confirmed = |bench: &Bench| !bench.report().unconfirmed.contains(&key(QUIET));
+        churn.bench.pod(9001, &[QUIET]);
+        assert!(churn.run_until(seconds(1), |bench| bench.steers(9001)), "{generation:?}");
+        churn.bench.app(QUIET, json!({"destinations": ["10.0.0.0/8"]}));
+        assert!(churn.run_until(seconds(10), is_confirmed), "{generation:?}");
+        assert!(!churn.bench.steers(9000) && !churn.bench.report().overdue.contains_key(&key(QUIET)));
+        churn.bench.change(|world| world.begin_deleting(QUIET, spec(QUIET, json!({"destinations": ["10.0.0.0/8"]}))));
+        assert!(churn.run_until(seconds(5), is_confirmed), "{generation:?}");
+        assert_eq!(churn.bench.router.kernel.rules_of(ip(9000)).count(), 0);
+    }
+}
+
+#[test]
+fn removals_and_readings_get_their_turn_and_the_overload_is_reported() {
+    let mut churn = Churn::new(File);
+    churn.run_until(CHECK_INTERVAL + seconds(5), |_| false);
+    let Churn { bench, .. } = &churn;
+    let removals = bench.writes().into_iter().filter(|write| matches!(write, Write::DeletePin(_))).count();
+    assert!(4 * removals >= bench.writes().len(), "{removals} of {}", bench.writes().len());
+    assert!(bench.actions.contains(&Action::Read));
+    assert!(bench.report().advice.overload.is_some() && bench.report().oldest_waiting.is_some());
+    churn.bench.settle();
+    let report = churn.bench.report();
+    assert_eq!((report.advice.overload, report.stale, report.overdue.len()), (None, 0, 0));
+}
+
+#[test]
+fn pods_of_one_application_are_steered_in_the_order_in_which_they_came() {
+    let mut bench = Bench::steering(File, 0..1);
+    let order = [7, 3, 9, 5];
+    order.into_iter().for_each(|n| bench.want(n, true));
+    bench.cost();
+    assert_eq!(Vec::from_iter(bench.writes().iter().map(|write| write.addresses()[0])), order.map(ip));
+}
+
+#[test]
+fn a_new_address_goes_before_removals_and_before_the_filling_of_a_replica() {
+    for generation in [Uci, File] {
+        let mut bench = Bench::new(generation, 220);
+        (0..200).for_each(|n| bench.want(n, true));
+        bench.run_until(seconds(1), |bench| bench.writes().len() == 2);
+        bench.want(0, false);
+        bench.want(900, true);
+        bench.cost();
+        assert_eq!(bench.writes()[0].addresses()[0], ip(900));
+    }
+}
+
+#[test]
+fn an_application_is_overdue_only_while_the_rules_of_its_own_pods_wait() {
+    let mut bench = Bench::steering(Uci, 0..3);
+    bench.app(QUIET, json!({}));
+    bench.pause(true);
+    bench.want(0, false);
+    for (wait, overdue) in [(2, vec![]), (2, vec![(key(UPSTREAMS), 1)])] {
+        bench.run_for(seconds(wait));
+        assert_eq!((bench.report().stale, Vec::from_iter(bench.report().overdue.clone())), (1, overdue));
+    }
+}
+
+#[test]
+fn an_address_that_is_refused_holds_up_no_other_and_is_reported_to_its_application_alone() {
+    for generation in [Uci, File] {
+        let mut bench = Bench::steering(generation, 0..30);
+        bench.app(QUIET, json!({}));
+        bench.router.refused.insert(ip(40));
+        bench.pod(40, &[QUIET]);
+        (41..60).for_each(|n| bench.want(n, true));
+        bench.run_for(seconds(5));
+        assert!((41..60).all(|n| bench.steers(n)), "{generation:?}");
+        assert_eq!((Vec::from_iter(bench.report().refused.keys()), &bench.report().fault), (vec![&key(QUIET)], &None));
+        bench.router.refused.clear();
+        assert!(bench.run_until(seconds(6), |bench| bench.steers(40) && bench.report().refused.is_empty()).is_some());
+    }
+}

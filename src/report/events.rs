@@ -1,0 +1,114 @@
+//! Which Kubernetes Events a change is worth, with repeats held back.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use tracing::info;
+
+use super::{advice, gates::GatePatch};
+use crate::{
+    api::Status,
+    model::{Application, Key, Reason},
+};
+
+/// One object gets one Event for each reason in this long, however it flaps.
+const QUIET: Duration = Duration::from_secs(60);
+/// Advice is in every status, so it is repeated far less often.
+const QUIET_ADVICE: Duration = Duration::from_secs(1800);
+
+#[derive(Debug, PartialEq)]
+pub struct Event {
+    pub object: Key,
+    pub uid: String,
+    pub is_about_pod: bool,
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Event {
+    pub fn new(object: &Key, uid: &str, is_warning: bool, reason: impl ToString, message: impl Into<String>) -> Self {
+        let (object, reason, message) = (object.clone(), reason.to_string(), message.into());
+        Self { object, uid: uid.into(), is_about_pod: false, is_warning, reason, message }
+    }
+
+    /// `kubectl describe` shows no condition's message, so a pod that will be held for a while gets an Event.
+    pub fn of_gate(pod: &Key, patch: &GatePatch) -> Option<Self> {
+        let passing = [Reason::Waiting, Reason::NoAddress, Reason::Syncing, Reason::Starting, Reason::Filling];
+        let (reason, message) = (&patch.condition.reason, &patch.condition.message);
+        let is_held = !patch.condition.open && !passing.iter().any(|passing| passing.is(reason));
+        is_held.then(|| Self { is_about_pod: true, ..Self::new(pod, &patch.uid, true, reason, message) })
+    }
+}
+
+#[derive(Default)]
+pub struct Announcer {
+    /// By uid and subject.
+    quiet_until: HashMap<(String, String), Instant>,
+    /// Applications whose last announced state was a fault.
+    troubled: HashSet<Key>,
+}
+
+impl Announcer {
+    pub fn is_news(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
+        self.is_news_for(uid, subject, QUIET, now)
+    }
+
+    pub fn is_new_advice(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
+        self.is_news_for(uid, subject, QUIET_ADVICE, now)
+    }
+
+    fn is_news_for(&mut self, uid: &str, subject: &str, quiet: Duration, now: Instant) -> bool {
+        if self.quiet_until.len() == self.quiet_until.capacity() {
+            self.quiet_until.retain(|_, until| *until > now);
+        }
+        let until = self.quiet_until.entry((uid.into(), subject.into())).or_insert(now);
+        let is_news = *until <= now;
+        if is_news {
+            *until = now + quiet;
+        }
+        is_news
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.troubled.remove(key);
+    }
+
+    /// Call with a status that has just been written over `application`'s.
+    pub fn announce(&mut self, key: &Key, application: &Application, status: &Status, now: Instant) -> Vec<Event> {
+        let (Some(ready), before, uid) = (status.ready(), &application.reported, &application.uid) else {
+            return Vec::new();
+        };
+        let is_fault = ![Reason::InSync, Reason::Syncing, Reason::Deleting].iter().any(|it| it.is(&ready.reason));
+        // Pods that come and go pass through Syncing all day, and that is no change of state.
+        let is_notable = match Reason::InSync.is(&ready.reason) {
+            true => self.troubled.remove(key) || before.applied_generation != status.applied_generation,
+            false => before.reason.as_ref() != Some(&ready.reason) && !Reason::Syncing.is(&ready.reason),
+        };
+        self.troubled.extend(is_fault.then(|| key.clone()));
+        let mut events = Vec::new();
+        if is_notable {
+            info!(application = %key, state = %status.state, reason = %ready.reason, "{}", ready.message);
+            events.push(Event::new(key, uid, is_fault, &ready.reason, &ready.message));
+        }
+        let was_unrouted = matches!(before.transitions[1], Some((Some(false), _)));
+        let unrouted = status.routed().filter(|routed| routed.holds() == Some(false) && !was_unrouted);
+        events.extend(unrouted.map(|routed| Event::new(key, uid, true, Reason::NoRoute, &routed.message)));
+        let was_edited = before.observed_generation != status.observed_generation && !application.deleting;
+        if was_edited && before.selects_pods && status.selected_pods == Some(0) {
+            let message = format!("After an edit it has lost all of its pods. {}", ready.message);
+            events.push(Event::new(key, uid, true, Reason::NoPods, message));
+        }
+        events.retain(|event| self.is_news(uid, &event.reason, now));
+        for replica in &status.replicas {
+            for note in replica.notes.iter().filter(|note| advice::needs_action(note)) {
+                let event =
+                    Event::new(key, uid, true, &note.reason, format!("Replica {}: {}", replica.name, note.message));
+                events.extend(self.is_new_advice(uid, &note.reason, now).then_some(event));
+            }
+        }
+        events
+    }
+}

@@ -1,0 +1,75 @@
+//! The desired state beside what is known of each replica.
+
+use std::{net::Ipv4Addr, sync::LazyLock};
+
+use crate::model::{Cnf, DesiredState, Key, Problem, Replica, Report, Reports};
+
+static UNREAD: LazyLock<Report> = LazyLock::new(Report::default);
+
+pub struct Facts<'a> {
+    pub state: &'a DesiredState,
+    pub reports: Reports<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReplicaView<'a> {
+    pub cnf: &'a Cnf,
+    pub replica: &'a Replica,
+    pub report: &'a Report,
+}
+
+impl<'a> Facts<'a> {
+    pub fn replicas(&self, cnf: &Key) -> Vec<ReplicaView<'a>> {
+        let Some(cnf) = self.state.cnfs.get(cnf) else { return Vec::new() };
+        let report = |replica: &Replica| self.reports.get(&replica.identity.pod).copied().unwrap_or(&UNREAD);
+        cnf.replicas.iter().map(|replica| ReplicaView { cnf, replica, report: report(replica) }).collect()
+    }
+
+    pub fn all_replicas(&self) -> impl Iterator<Item = ReplicaView<'a>> {
+        self.state.cnfs.keys().flat_map(|cnf| self.replicas(cnf))
+    }
+}
+
+impl<'a> ReplicaView<'a> {
+    pub fn name(self) -> &'a str {
+        self.replica.identity.pod.name()
+    }
+
+    /// A terminating pod that no longer answers has ended, whatever the API still says of it.
+    pub fn has_ended(self) -> bool {
+        self.replica.terminating && self.report.fault.is_some()
+    }
+
+    pub fn is_ready(self) -> bool {
+        self.replica.life.ready && !self.has_ended()
+    }
+
+    /// Whether what it holds is known just now.
+    pub fn is_in_contact(self) -> bool {
+        self.report.is_read && self.report.fault.is_none()
+    }
+
+    pub fn steers(self, addresses: &[Ipv4Addr]) -> bool {
+        let has_rules =
+            |address| self.cnf.addresses.contains_key(address) && !self.report.lacking.contains_key(address);
+        self.is_in_contact() && addresses.iter().all(has_rules)
+    }
+
+    /// Whether a reading has shown that the application's last change is done.
+    pub fn has_confirmed(self, application: &Key) -> bool {
+        self.report.is_read && !self.report.unconfirmed.contains(application)
+    }
+
+    /// What is wrong with it, as far as this application is concerned.
+    pub fn fault_for(self, application: &Key) -> Option<&'a Problem> {
+        self.report.fault.as_ref().or_else(|| self.report.refused.get(application))
+    }
+
+    /// Why it is behind, as a sentence.
+    pub fn holdup(self, fault: Option<&Problem>) -> String {
+        match fault {
+            Some(fault) => format!("Replica {}: {}.", self.name(), fault.message),
+            None => format!("Replica {} is catching up.", self.name()),
+        }
+    }
+}

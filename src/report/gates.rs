@@ -1,0 +1,160 @@
+//! The readiness gate and the annotation of pods that asked to wait for their rules.
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use super::{
+    facts::{Facts, ReplicaView},
+    routed, status,
+};
+use crate::{
+    api,
+    model::{Desire, Exclusion, Gate, GateCondition, Key, Lack, Membership, Problem, Reason, Table, Tracked},
+    text::{excerpt, joined},
+};
+
+const LONGEST_MESSAGE: usize = 1000;
+const NOT_SELECTED: &str = "No SdewanApplication selects this pod, so it waits. Run `sdewan-sync explain` on it. To \
+                            start it unsteered, create it with the label sdewan.akraino.org/wait=false.";
+
+/// What a pod should be told, and has not been.
+#[derive(Debug, PartialEq)]
+pub struct GatePatch {
+    pub uid: String,
+    pub gate: &'static str,
+    pub condition: GateCondition,
+    /// Whether the gate opens, shuts, or gets its first condition.
+    pub is_transition: bool,
+    /// For the gate `steered`.
+    pub annotation: Option<String>,
+}
+
+impl GatePatch {
+    pub(super) fn new(uid: &str, gate: &'static str, before: Option<&GateCondition>, condition: GateCondition) -> Self {
+        let is_transition = before.is_none_or(|before| before.open != condition.open);
+        Self { uid: uid.into(), gate, condition, is_transition, annotation: None }
+    }
+
+    pub fn is_release(&self) -> bool {
+        Reason::Released.is(&self.condition.reason)
+    }
+}
+
+pub(super) fn condition(open: bool, reason: Reason, message: &str) -> GateCondition {
+    GateCondition { open, reason: reason.to_string(), message: excerpt(message, LONGEST_MESSAGE) }
+}
+
+pub(super) fn patch(gate: &Gate, condition: GateCondition, annotation: Option<String>) -> Option<GatePatch> {
+    let is_told = gate.condition.as_ref() == Some(&condition) && gate.annotation == annotation;
+    (!is_told).then(|| GatePatch {
+        annotation,
+        ..GatePatch::new(&gate.uid, api::STEERED, gate.condition.as_ref(), condition)
+    })
+}
+
+/// The applications that select the pod, with its membership in each.
+pub fn selecting<'a>(facts: &Facts<'a>, pod: &Key) -> Vec<(&'a Key, &'a Tracked, &'a Membership)> {
+    let state = facts.state;
+    let applications = state.gated_pods.get(pod).into_iter().flat_map(|gated| &gated.applications);
+    let tracked = applications.filter_map(|key| state.applications.get_key_value(key));
+    tracked.filter_map(|(key, tracked)| Some((key, tracked, tracked.selected.get(pod)?))).collect()
+}
+
+/// Nothing, for a pod that did not ask or that has been told.
+pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
+    let (gated, gate) = (facts.state.gated_pods.get(key)?, facts.state.pods.get(key)?.gate()?);
+    let open = gate.condition.clone().filter(|condition| condition.open);
+    // An open gate stays open, so that a CNF's outage does not turn running pods unready.
+    let shut = |reason, message: &str| open.clone().unwrap_or_else(|| condition(false, reason, message));
+
+    let (leaving, mut staying): (Vec<_>, Vec<_>) =
+        selecting(facts, key).into_iter().partition(|(_, tracked, _)| tracked.placement.is_leaving());
+    if staying.is_empty() {
+        if facts.state.crd.pause_reason().is_some() {
+            let message = "The applications' CRD is missing or not ours. The controller's log says what to do.";
+            return open.is_none().then(|| patch(gate, shut(Reason::Waiting, message), None))?;
+        }
+        let was_released = open.as_ref().is_some_and(|open| Reason::Released.is(&open.reason));
+        if gated.is_abandoned || !leaving.is_empty() || was_released {
+            let annotation = joined(gate.primary.iter().map(IpAddr::to_string).chain([api::RELEASED.into()]), ",");
+            let message = "The pod's last application was deleted, so it is released with no rule.";
+            return patch(gate, condition(true, Reason::Released, message), Some(annotation));
+        }
+        return patch(gate, shut(Reason::NotSelected, NOT_SELECTED), None);
+    }
+
+    // An application that can never give the pod a rule holds it back only if no other can either.
+    let has_no_rule_to_give = |(_, tracked, membership): &(&Key, &Tracked, &Membership)| {
+        let problem = tracked.placement.problem.as_ref().map(|problem| problem.reason);
+        let is_faulty = matches!(problem, Some(Reason::InvalidSpec | Reason::TableNotAllowed));
+        is_faulty || tracked.placement.cnfs.is_empty() || **membership == Err(Exclusion::NotOnNetwork)
+    };
+    if !staying.iter().all(has_no_rule_to_give) {
+        staying.retain(|selecting| !has_no_rule_to_give(selecting));
+    }
+    let Some(primary) = gate.primary else {
+        return patch(gate, shut(Reason::NoAddress, "The pod has no address yet."), None);
+    };
+    let steered: BTreeSet<_> = staying.iter().flat_map(|(.., membership)| membership.iter().flatten()).collect();
+    let annotation =
+        joined([primary].into_iter().chain(steered.into_iter().map(|&it| it.into()).filter(|&it| it != primary)), ",");
+    let holdup = |&(key, tracked, membership)| Some((key, holdup(facts, key, tracked, membership)?));
+    let Some((application, problem)) = staying.iter().find_map(holdup) else {
+        let message = "Every ready replica holds the pod's rule.";
+        return patch(gate, condition(true, Reason::Steered, message), Some(annotation));
+    };
+    // Init containers run again after a node restarts, so the annotation goes when the last replica loses the rule.
+    let still_stands = open.is_some()
+        && gate.annotation.as_ref() == Some(&annotation)
+        && staying.iter().all(|(_, tracked, membership)| may_be_held(facts, tracked, membership));
+    let message = format!("Application {application}: {}", problem.message);
+    patch(gate, shut(problem.reason, &message), still_stands.then_some(annotation))
+}
+
+fn ready_replicas<'a>(facts: &Facts<'a>, tracked: &Tracked) -> Vec<ReplicaView<'a>> {
+    tracked.placement.cnfs.iter().flat_map(|cnf| facts.replicas(cnf)).filter(|replica| replica.is_ready()).collect()
+}
+
+/// Why not every ready replica would send the pod's packets their way, for one of its applications.
+fn holdup(facts: &Facts, application: &Key, tracked: &Tracked, membership: &Membership) -> Option<Problem> {
+    let addresses = match membership {
+        Ok(addresses) => addresses,
+        Err(why) => return Some(Problem::new(why.reason(), why.to_string())),
+    };
+    let ready = ready_replicas(facts, tracked);
+    let no_replica = || ready.is_empty().then(|| Problem::new(Reason::NoReadyReplica, "Its CNF has no ready replica."));
+    let without_rules = |&replica: &ReplicaView| {
+        let unsupported = status::unsupported(tracked, replica);
+        let fault = unsupported.as_ref().or(replica.fault_for(application));
+        let is_behind = unsupported.is_some() || !replica.steers(addresses);
+        is_behind.then(|| Problem::new(fault.map_or(Reason::Waiting, |fault| fault.reason), replica.holdup(fault)))
+    };
+    let without_route = |&replica: &ReplicaView| {
+        tables(replica, addresses).find_map(|table| match routed::no_route(replica, table) {
+            Some(why) => Some(Problem::new(Reason::NoRoute, format!("Replica {}: {why}", replica.name()))),
+            None => routed::is_being_read(replica, table).then(|| Problem::new(Reason::Waiting, replica.holdup(None))),
+        })
+    };
+    let of_replicas = || ready.iter().find_map(without_rules).or_else(|| ready.iter().find_map(without_route));
+    tracked.placement.problem.clone().or_else(no_replica).or_else(of_replicas)
+}
+
+/// The tables that these addresses' traffic is sent to.
+fn tables<'a>(replica: ReplicaView<'a>, addresses: &'a [Ipv4Addr]) -> impl Iterator<Item = Table> {
+    let paths = addresses.iter().filter_map(move |&address| match replica.cnf.desire(address)? {
+        Desire::Steer(paths) | Desire::SteerIfUntouched(paths) => Some(paths),
+        Desire::Keep => None,
+    });
+    paths.flat_map(|paths| paths.entries()).map(|&(_, table)| table).filter(|table| *table != Table::MAIN)
+}
+
+/// Whether some ready replica holds rules for the pod, if only those from before an edit, or has yet to be read.
+fn may_be_held(facts: &Facts, tracked: &Tracked, membership: &Membership) -> bool {
+    let may_hold = |ReplicaView { report, .. }: ReplicaView| {
+        let has_rules = |address| report.lacking.get(address).is_none_or(|lack| *lack == Lack::OtherRules);
+        report.fault.is_none() && membership.as_ref().is_ok_and(|addresses| addresses.iter().all(has_rules))
+    };
+    ready_replicas(facts, tracked).into_iter().any(may_hold)
+}

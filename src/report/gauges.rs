@@ -1,0 +1,104 @@
+//! The metrics that are read off the present state.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use strum::IntoEnumIterator;
+
+use super::{
+    application::hides_fields,
+    facts::{Facts, ReplicaView},
+    routed,
+};
+use crate::model::{Cnf, Gauge, PauseReason, Reason};
+
+fn plain(name: &'static str, help: &'static str, value: u64) -> Gauge {
+    Gauge { name, help, samples: vec![(None, value)] }
+}
+
+/// `seconds` is the time since 1970.
+pub fn gauges(facts: &Facts, is_leading: bool, may_write: bool, now: Instant, seconds: i64) -> Vec<Gauge> {
+    let pause = |it| (Some(("cause", <&str>::from(it).into())), u64::from(facts.state.pauses.contains(&it)));
+    let samples = PauseReason::iter().map(pause).collect();
+    let mut gauges = vec![
+        plain("sdewan_leader", "Whether this process may write.", u64::from(is_leading && may_write)),
+        Gauge { name: "sdewan_removals_paused", help: "Whether no rule is being removed, by cause.", samples },
+    ];
+    // A standby knows nothing of the replicas, and its zeros would look like an outage.
+    if is_leading {
+        gauges.push(applications(facts));
+        gauges.extend(held_pods(facts, seconds));
+        gauges.extend(of_cnfs(facts, now));
+    }
+    gauges
+}
+
+fn applications(facts: &Facts) -> Gauge {
+    let mut counts = BTreeMap::<Reason, u64>::new();
+    for application in facts.state.applications.values().map(|tracked| &tracked.application) {
+        // Anyone who may write status chooses the stored reason, so only the known ones become labels.
+        let stored = application.reported.reason.as_ref().and_then(|reason| reason.parse().ok());
+        let reason = if hides_fields(application, facts.state.crd) { Some(Reason::FieldsHidden) } else { stored };
+        reason.into_iter().for_each(|reason| *counts.entry(reason).or_default() += 1);
+    }
+    let samples = counts.into_iter().map(|(reason, count)| (Some(("reason", reason.to_string())), count)).collect();
+    Gauge { name: "sdewan_applications", help: "Applications by the reason of Ready.", samples }
+}
+
+fn held_pods(facts: &Facts, seconds: i64) -> [Gauge; 2] {
+    let gates = facts.state.gated_pods.keys().filter_map(|key| facts.state.pods.get(key)?.gate());
+    // A pod with no address waits for its node, and not for us.
+    let held = gates.filter(|gate| gate.primary.is_some() && gate.condition.as_ref().is_none_or(|it| !it.open));
+    let ages: Vec<_> = held.map(|gate| u64::try_from(seconds - gate.created).unwrap_or(0)).collect();
+    [
+        plain("sdewan_held_pods", "Pods that have an address and a shut gate.", ages.len() as u64),
+        plain("sdewan_longest_held_pod_seconds", "The age of the oldest of them.", ages.into_iter().max().unwrap_or(0)),
+    ]
+}
+
+fn of_cnfs(facts: &Facts, now: Instant) -> Vec<Gauge> {
+    let cnfs: Vec<_> = facts.state.cnfs.iter().map(|(key, cnf)| (key, cnf, facts.replicas(key))).collect();
+    let gauge = |name, help, value: &dyn Fn(&Cnf, &[ReplicaView]) -> usize| {
+        let samples =
+            cnfs.iter().map(|(key, cnf, replicas)| (Some(("cnf", key.to_string())), value(cnf, replicas) as u64));
+        Gauge { name, help, samples: samples.collect() }
+    };
+    let steered = |cnf: &Cnf, replicas: &[ReplicaView]| {
+        let ready: Vec<_> = replicas.iter().filter(|replica| replica.is_ready()).collect();
+        cnf.addresses
+            .keys()
+            .filter(|&&it| !ready.is_empty() && ready.iter().all(|replica| replica.steers(&[it])))
+            .count()
+    };
+    let empty_tables = |cnf: &Cnf, replicas: &[ReplicaView]| {
+        let traffic = facts.state.applications_on(cnf).filter_map(|(_, tracked)| tracked.placement.traffic());
+        let mut tables: Vec<_> = traffic.map(|traffic| traffic.table).collect();
+        tables.sort_unstable();
+        tables.dedup();
+        let is_empty = |table| replicas.iter().any(|&it| it.is_ready() && routed::no_route(it, table).is_some());
+        tables.into_iter().filter(|&table| is_empty(table)).count()
+    };
+    let is_failing =
+        |it: &&ReplicaView| !it.has_ended() && (it.report.fault.is_some() || !it.report.refused.is_empty());
+    let waited = |it: &ReplicaView| it.report.oldest_waiting.map_or(0, |since| (now - since).as_secs() as usize);
+    vec![
+        gauge("sdewan_wanted_addresses", "Addresses that the CNF should steer.", &|cnf, _| cnf.addresses.len()),
+        gauge("sdewan_steered_addresses", "Wanted addresses that every ready replica steers.", &steered),
+        gauge("sdewan_failing_replicas", "Replicas that cannot be kept in sync.", &|_, all| {
+            all.iter().filter(is_failing).count()
+        }),
+        gauge("sdewan_unknown_rules", "Addresses with a rule of no known owner, summed over replicas.", &|_, all| {
+            all.iter().map(|replica| replica.report.advice.unknown_rules.len()).sum()
+        }),
+        gauge(
+            "sdewan_stale_rules",
+            "Addresses whose rules are waiting to be removed, summed over replicas.",
+            &|_, all| all.iter().map(|replica| replica.report.stale).sum(),
+        ),
+        gauge(
+            "sdewan_oldest_waiting_change_seconds",
+            "How long the oldest change has waited for a replica.",
+            &|_, all| all.iter().map(waited).max().unwrap_or(0),
+        ),
+        gauge("sdewan_tables_without_route", "Tables in use that are empty on some ready replica.", &empty_tables),
+    ]
+}

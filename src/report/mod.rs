@@ -1,0 +1,27 @@
+//! From the desired state and the replicas' reports to status, finalizers, gates, Events and gauges. Uses `api`,
+//! `cluster` and `model`.
+//!
+//! What to say is worked out by pure functions over `Facts`. `Writer` sends what has changed, and no rule waits for it,
+//! except the first ones of an application, for its finalizer.
+
+mod advice;
+mod application;
+mod events;
+mod facts;
+mod fill;
+mod gates;
+mod gauges;
+mod queue;
+mod release;
+pub mod requests;
+mod routed;
+mod status;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use application::Metadata;
+pub use facts::Facts;
+pub use gauges::gauges;
+pub use release::{release_pod, released};
+pub use writer::{Wake, Writer};

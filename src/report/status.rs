@@ -1,0 +1,259 @@
+//! An application's status, summarised in one place.
+
+use std::net::Ipv4Addr;
+
+use super::{
+    advice,
+    facts::{Facts, ReplicaView},
+    routed,
+};
+use crate::{
+    api::{Condition, ExcludedPod, LISTED_PODS, Member, ReplicaState, ReplicaStatus, State, Status, StatusPolicy},
+    model::{Application, CrdState, Generation, Key, Problem, Reason, Table, Tracked},
+    text::{counted, joined},
+};
+
+pub struct Summary<'a> {
+    facts: &'a Facts<'a>,
+    key: &'a Key,
+    tracked: &'a Tracked,
+    replicas: Vec<ReplicaView<'a>>,
+    /// Why the API server would not change the finalizers.
+    refusal: Option<&'a str>,
+}
+
+/// Its time is carried over for as long as it holds or fails as before.
+pub fn condition(
+    position: usize,
+    holds: Option<bool>,
+    why: &Problem,
+    application: &Application,
+    now: &str,
+) -> Condition {
+    let before = application.reported.transitions[position].as_ref().filter(|(held, _)| *held == holds);
+    Condition {
+        kind: ["Ready", "Routed"][position].into(),
+        status: holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }).into(),
+        reason: why.reason.to_string(),
+        message: why.message.clone(),
+        observed_generation: application.generation,
+        last_transition_time: before.map_or(now, |(_, since)| since).into(),
+    }
+}
+
+/// Why a lists-only replica cannot serve the application.
+pub fn unsupported(tracked: &Tracked, replica: ReplicaView) -> Option<Problem> {
+    tracked.placement.traffic().filter(|traffic| !traffic.is_plain())?;
+    let message = "it is a lists-only CNF, which cannot steer by destinations or routingTable; upgrade it, or remove \
+                   those fields";
+    (replica.report.advice.generation == Some(Generation::ListsOnly))
+        .then(|| Problem::new(Reason::RangesUnsupported, message))
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(facts: &'a Facts<'a>, key: &'a Key, tracked: &'a Tracked, refusal: Option<&'a str>) -> Self {
+        let placement = &tracked.placement;
+        let cnfs = placement.cnfs.iter().filter(|_| placement.cnf().is_some() || placement.is_leaving());
+        Self { facts, key, tracked, replicas: cnfs.flat_map(|cnf| facts.replicas(cnf)).collect(), refusal }
+    }
+
+    /// Whether it is leaving and no replica, ready or not, holds a rule for its sake.
+    pub fn is_cleared(&self) -> bool {
+        self.tracked.placement.is_leaving() && self.uncleared().is_empty()
+    }
+
+    pub fn has_unread_replica(&self) -> bool {
+        self.replicas.iter().any(|replica| !replica.report.is_read && replica.report.fault.is_none())
+    }
+
+    /// Whether a status written now would be followed at once by one that knows the routes.
+    pub fn awaits_routes(&self) -> bool {
+        self.table().is_some_and(|table| self.ready().any(|replica| routed::is_being_read(replica, table)))
+    }
+
+    pub fn status(&self, now: &str) -> Status {
+        let (application, placement) = (&self.tracked.application, &self.tracked.placement);
+        let (generation, before) = (application.generation, &application.reported);
+        let problem = self.problem();
+        let is_ready = problem.is_none();
+        let was_ready = matches!(before.transitions[0], Some((Some(true), _)));
+        let is_newly_applied = is_ready && (!was_ready || before.applied_generation != Some(generation));
+        let advice = advice::for_application(self.facts, self.key, self.tracked, &self.replicas);
+        let messages = problem.iter().map(|problem| problem.message.clone()).chain(advice);
+        let message = Some(joined(messages, " ")).filter(|message| !message.is_empty());
+        let ready = Problem::new(
+            problem.as_ref().map_or(Reason::InSync, |problem| problem.reason),
+            message.as_deref().unwrap_or("Every ready replica holds the application's rules."),
+        );
+        let (is_routed, routed) = routed::condition(&self.ready().collect::<Vec<_>>(), self.table());
+        let (steered, unsteered): (Vec<_>, Vec<_>) =
+            self.tracked.members().partition(|(_, addresses)| self.is_steered(addresses));
+        let selected = self.tracked.selected.len();
+        let secondary_cidrs = placement.selection.iter().flat_map(|selection| &selection.secondary_ranges);
+        let mut status = Status {
+            state: match problem {
+                None => State::InSync,
+                Some(_) if application.deleting => State::Deleting,
+                Some(_) => State::Applying,
+            },
+            message,
+            observed_generation: Some(generation),
+            applied_generation: if is_ready { Some(generation) } else { before.applied_generation },
+            applied_time: if is_newly_applied { Some(now.into()) } else { before.applied_time.clone() },
+            conditions: vec![
+                condition(0, Some(is_ready), &ready, application, now),
+                condition(1, is_routed, &routed, application, now),
+            ],
+            purpose: application.purpose().map(String::from),
+            cnf: placement.cnf().map(|cnf| cnf.name().into()),
+            cnf_namespace: placement.cnf().map(|cnf| cnf.namespace().into()),
+            traffic: placement.traffic().map(ToString::to_string),
+            pods: Some(format!("{}/{selected}", steered.len())),
+            selected_pods: Some(selected as i64),
+            member_pods: Some((steered.len() + unsteered.len()) as i64),
+            steered_pods: Some(steered.len() as i64),
+            members: unsteered.into_iter().chain(steered).take(LISTED_PODS).map(|member| self.member(member)).collect(),
+            excluded: self.excluded(),
+            replicas: self.replicas.iter().map(|&replica| self.replica(replica)).collect(),
+            policy: Some(StatusPolicy {
+                confined: placement.confined,
+                secondary_cidrs: secondary_cidrs.map(ToString::to_string).collect(),
+            }),
+        };
+        if self.facts.state.crd == CrdState::Old {
+            status.fit_old_crd();
+        }
+        status
+    }
+
+    fn table(&self) -> Option<Table> {
+        self.tracked.placement.traffic().map(|traffic| traffic.table)
+    }
+
+    fn problem(&self) -> Option<Problem> {
+        if let Some(refusal) = self.refusal {
+            let message = format!("The API server refuses a change to the finalizers: {refusal}. Correct that cause.");
+            return Some(Problem::new(Reason::FinalizerRefused, message));
+        }
+        if self.tracked.application.deleting {
+            return Some(Problem::new(Reason::Deleting, self.deletion_holdup()));
+        }
+        let placement = &self.tracked.placement;
+        let (None, Some(cnf)) = (&placement.problem, placement.cnf()) else { return placement.problem.clone() };
+        if self.ready().next().is_none() {
+            let message = format!(
+                "The CNF {cnf} has no ready replica. Check its pods, which must carry the sdewanPurpose label too."
+            );
+            return Some(Problem::new(Reason::NoReadyReplica, message));
+        }
+        let behind = self.ready().filter(|&replica| !self.is_in_sync(replica));
+        let faults: Vec<_> = behind.map(|it| (it, self.fault(it).or_else(|| self.stale_rules(it)))).collect();
+        let reason = faults.iter().find_map(|(_, fault)| fault.as_ref()).map_or(Reason::Syncing, |fault| fault.reason);
+        let holdups = faults.iter().map(|(replica, fault)| replica.holdup(fault.as_ref()));
+        (!faults.is_empty()).then(|| Problem::new(reason, joined(holdups, " ")))
+    }
+
+    fn fault(&self, replica: ReplicaView) -> Option<Problem> {
+        replica.fault_for(self.key).cloned().or_else(|| unsupported(self.tracked, replica))
+    }
+
+    fn stale_rules(&self, replica: ReplicaView) -> Option<Problem> {
+        let pods = counted(*replica.report.overdue.get(self.key)?, "departed pod");
+        let why = match self.facts.state.pauses.first() {
+            Some(pause) => format!("removals are paused ({}); the controller's log says why", <&str>::from(pause)),
+            None => "they are waiting their turn; if this lasts, the replica is overloaded".into(),
+        };
+        Some(Problem::new(Reason::StaleRules, format!("it still has the rules of {pods}, since {why}")))
+    }
+
+    fn deletion_holdup(&self) -> String {
+        if !self.tracked.placement.is_leaving() {
+            "The CRD is being deleted, so the rules stay. Save the applications, stop the controller and run \
+             `sdewan-sync release --keep-rules --keep-waiting`; the troubleshooting page has the steps."
+                .into()
+        } else if self.is_cleared() && !self.tracked.application.has_our_finalizer {
+            "The rules are gone. Another controller's finalizer holds the resource; see metadata.finalizers.".into()
+        } else if self.is_cleared() {
+            "Waiting to release the pods that list the readiness gate. If this lasts, see the controller's log.".into()
+        } else {
+            let holdup =
+                |it: ReplicaView| it.holdup(it.fault_for(self.key).cloned().or_else(|| self.stale_rules(it)).as_ref());
+            let holdups = joined(self.uncleared().into_iter().map(holdup), " ");
+            format!("Waiting for the rules to be removed, or for the replicas that hold them to be deleted. {holdups}")
+        }
+    }
+
+    fn ready(&self) -> impl Iterator<Item = ReplicaView<'a>> {
+        self.replicas.iter().copied().filter(|replica| replica.is_ready())
+    }
+
+    /// The replicas that may hold its rules, those of CNFs that it has moved off included.
+    fn uncleared(&self) -> Vec<ReplicaView<'a>> {
+        let may_hold = |replica: &ReplicaView| match replica.cnf.applications.contains(self.key) {
+            true => !replica.has_confirmed(self.key),
+            false => replica.report.unconfirmed.contains(self.key),
+        };
+        self.facts.all_replicas().filter(|replica| !replica.has_ended()).filter(may_hold).collect()
+    }
+
+    fn is_in_sync(&self, replica: ReplicaView) -> bool {
+        let steers_all = || self.tracked.members().all(|(_, addresses)| replica.steers(addresses));
+        self.fault(replica).is_none()
+            && replica.has_confirmed(self.key)
+            && !replica.report.overdue.contains_key(self.key)
+            && (self.tracked.placement.is_leaving() || steers_all())
+    }
+
+    fn steers(&self, replica: ReplicaView, addresses: &[Ipv4Addr]) -> bool {
+        replica.steers(addresses) && unsupported(self.tracked, replica).is_none()
+    }
+
+    fn is_steered(&self, addresses: &[Ipv4Addr]) -> bool {
+        self.ready().next().is_some() && self.ready().all(|replica| self.steers(replica, addresses))
+    }
+
+    fn member(&self, (pod, addresses): (&Key, &[Ipv4Addr])) -> Member {
+        let missing_on = self.replicas.iter().filter(|&&replica| !self.steers(replica, addresses));
+        Member {
+            namespace: pod.namespace().into(),
+            name: pod.name().into(),
+            addresses: addresses.iter().map(ToString::to_string).collect(),
+            steered: self.is_steered(addresses),
+            missing_on: missing_on.map(|replica| replica.name().into()).collect(),
+        }
+    }
+
+    /// Finished pods come last, since a Job can leave enough of them to crowd out the ones that need attention.
+    fn excluded(&self) -> Vec<ExcludedPod> {
+        let all = self.tracked.selected.iter().filter_map(|(pod, membership)| Some((pod, *membership.as_ref().err()?)));
+        let (finished, others): (Vec<_>, Vec<_>) = all.partition(|(_, why)| why.reason() == Reason::Finished);
+        let listed = others.into_iter().chain(finished).take(LISTED_PODS);
+        listed
+            .map(|(pod, why)| ExcludedPod {
+                namespace: pod.namespace().into(),
+                name: pod.name().into(),
+                reason: why.reason().to_string(),
+                message: why.to_string(),
+            })
+            .collect()
+    }
+
+    fn replica(&self, view: ReplicaView) -> ReplicaStatus {
+        let fault = self.fault(view);
+        ReplicaStatus {
+            name: view.name().into(),
+            address: view.replica.identity.address.to_string(),
+            ready: view.is_ready(),
+            state: match fault {
+                Some(_) => ReplicaState::Failing,
+                None if self.is_in_sync(view) => ReplicaState::InSync,
+                None => ReplicaState::Syncing,
+            },
+            cnf_generation: view.report.advice.generation.map(|generation| generation.to_string()),
+            reason: fault.as_ref().map(|fault| fault.reason.to_string()),
+            message: fault.as_ref().map(|fault| view.holdup(Some(fault))),
+            notes: advice::for_replica(self.key, self.tracked, view),
+            other_records: advice::other_records(self.tracked, view),
+        }
+    }
+}
