@@ -22,16 +22,17 @@ pub fn run(binary: &Path, results: &mut Results) {
     let _running = sites.each_ref().map(|site| (site.cnf("cnf1"), site.controller(&["--check-interval=30s"])));
     // Each context has a namespace of its own, so that each apply is a real write and a real wait.
     (0..CONTEXTS).for_each(|n| sites[n % 2].pod(&format!("site-{n}/web"), n as u32));
-    let runs: Vec<_> = (0..7).map(|run| apply(&sites, run, run % 2 == 1)).collect();
+    // The first run warms the servers, and gives each context an application.
+    let mut runs = vec![apply(&sites, 0, false)];
+    let (seconds, memory) = diff(&sites);
+    results.add("Peak RSS of diff over 200 contexts", memory, "MiB", Some(100.0), format!("{seconds:.1} s"));
+    runs.extend((1..7).map(|run| apply(&sites, run, run % 2 == 1)));
     let median = |first| quantile(runs.iter().skip(first).step_by(2).map(|(seconds, _)| *seconds).collect(), 0.5);
-    // The first run warms the servers.
     let (with_dead, all_live) = (median(1), median(2));
     let detail = format!("{with_dead:.2} s; {all_live:.2} s with none dead");
     results.add("apply to 200 contexts, 20 dead: the live ones done", with_dead / all_live, "x", Some(1.25), detail);
     let memory = runs.iter().map(|(_, memory)| *memory).fold(0.0, f64::max);
     results.add("Peak RSS of that apply", memory, "MiB", Some(100.0), String::new());
-    let (seconds, memory) = diff(&sites);
-    results.add("Peak RSS of diff over 200 contexts", memory, "MiB", Some(100.0), format!("{seconds:.1} s"));
 }
 
 /// Seconds and peak memory, for a change that makes each site list its applications and pods.
