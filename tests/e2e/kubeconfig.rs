@@ -144,6 +144,17 @@ fn a_plugin_is_run_once_and_again_when_its_credential_expires_or_is_refused() {
 }
 
 #[test]
+fn a_token_file_that_is_replaced_is_read_again() {
+    let site = site();
+    let (_cnf, user) = (site.cnf("cnf1"), json!({"tokenFile": save(&site, "token", "revoked\n")}));
+    let controller = site.controller_as(using(&site, &kubeconfig(&site, json!({}), user)), &[]);
+    controller.logs("refuses the credentials");
+    save(&site, "token", format!("{ADMIN_TOKEN}\n"));
+    site.app("web");
+    site.reports("web", "InSync");
+}
+
+#[test]
 fn credentials_that_cannot_be_used_name_the_cause_and_the_fix() {
     let (site, own) = (site(), Certificate::issue("me"));
     let mut old = CertificateDer::from_pem_slice(own.leaf.as_bytes()).unwrap().to_vec();
