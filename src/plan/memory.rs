@@ -20,8 +20,10 @@ pub struct Memory {
     pub immovable: BTreeSet<Pin>,
     /// The tables that each rule of unknown table has been found not to be for.
     pub ruled_out: BTreeMap<Slot, BTreeSet<Table>>,
-    /// The tables that some rule on the replica names.
-    pub tables: BTreeSet<Table>,
+    /// The tables that some rule on the replica names, once it has been asked.
+    pub tables: Option<BTreeSet<Table>>,
+    /// The tables that writes of ours have named, which it may not have shown yet.
+    pub written_tables: BTreeSet<Table>,
     /// Takeovers under way. They finish even if a member leaves meanwhile.
     pub adopting: Vec<List>,
     pub adopted: BTreeSet<ListName>,
@@ -32,13 +34,22 @@ pub struct Memory {
 
 impl Memory {
     pub fn immovable(&self) -> impl Iterator<Item = Ipv4Addr> {
-        let given_up = self.ruled_out.keys().filter(|&&slot| self.guess(slot, None).is_none());
+        let given_up = self.ruled_out.keys().filter(|&&slot| self.has_given_up(slot));
         self.immovable.iter().map(|rule| rule.address).chain(given_up.map(|slot| slot.address))
+    }
+
+    pub fn has_given_up(&self, slot: Slot) -> bool {
+        self.tables.is_some() && self.guess(slot, None).is_none()
     }
 
     /// The next table to try for a rule with no record.
     pub fn guess(&self, slot: Slot, likeliest: Option<Table>) -> Option<Table> {
-        let named = self.tables.iter().copied().filter(|table| table.is_for_uplinks());
+        let named = self
+            .written_tables
+            .iter()
+            .chain(self.tables.iter().flatten())
+            .copied()
+            .filter(|table| table.is_for_uplinks());
         let mut tables = likeliest.into_iter().chain([Table::WAN, Table::MAIN]).chain(named);
         tables.find(|table| self.ruled_out.get(&slot).is_none_or(|ruled_out| !ruled_out.contains(table)))
     }
@@ -54,6 +65,9 @@ impl Memory {
     pub fn begin(&mut self, write: &Write, generation: Generation) {
         self.ours.extend(write.addresses());
         write.addresses().iter().for_each(|address| _ = self.cleared.remove(address));
+        if let Write::AddRange(pin) = write {
+            self.written_tables.insert(pin.table);
+        }
         if let (Write::DeleteList(list), Generation::ListsOnly) = (write, generation) {
             self.unlisted = list.addresses.iter().copied().collect();
         }

@@ -96,7 +96,11 @@ impl Planner {
 
     /// The tables that some rule names, and so those that a rule with no record may be for.
     pub fn learn_tables(&mut self, tables: impl Iterator<Item = Table>) {
-        self.memory.tables = tables.collect();
+        self.memory.tables = Some(tables.collect());
+    }
+
+    pub fn awaits_tables(&self) -> bool {
+        self.memory.tables.is_none() && !self.memory.ruled_out.is_empty()
     }
 
     pub fn set_ready(&mut self, is_ready: bool) {

@@ -135,13 +135,14 @@ impl Memory {
         }
     }
 
-    /// Returns the rules there that are not the slot's. A plain rule can land where the widest range's slots are.
+    /// Returns the rules there that are not the slot's. Someone else's list can put a plain rule where the widest
+    /// range's slots are. Ours do not, and may name an address long after its plain rule has gone.
     fn fill_slot(&self, slot: Slot, mut rules: Vec<Rule>, believed: &Held, held: &mut Held) -> Vec<Rule> {
         let records = held.slots.get(&slot).map(|content| content.records.clone()).unwrap_or_default();
         let remembered = believed.slots.get(&slot).and_then(|content| content.table);
         let is_ours = !records.is_empty() || remembered.is_some();
         let may_be_plain = held.pins(slot.address).contains(&slot.priority)
-            || !held.lists_naming(slot.address).is_empty()
+            || held.lists_naming(slot.address).into_iter().any(|id| !held.list(id).name.is_ours())
             || held.is_foreign(slot.address);
         let mut rest = Vec::new();
         if may_be_plain && !is_ours {
@@ -151,7 +152,7 @@ impl Memory {
         }
         let table = match (rules.as_slice(), records.as_slice()) {
             ([], _) => return rest,
-            (_, []) if self.guess(slot, None).is_none() => return [rest, rules].concat(),
+            (_, []) if self.has_given_up(slot) => return [rest, rules].concat(),
             ([rule], []) if !self.ruled_out.contains_key(&slot) => rule.table.or(remembered),
             ([rule], [record]) if !record.is_guess && rule.may_use(record.table) => Some(record.table),
             _ => None,

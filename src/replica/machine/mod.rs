@@ -228,13 +228,16 @@ impl Machine {
     pub fn next(&mut self, desired: Desired, now: Instant) -> Option<Action> {
         self.term?;
         self.review(desired, now);
+        if let Some(pulse) = self.start_pulse(desired, now) {
+            return Some(pulse);
+        }
         let action = self.request.is_none().then(|| self.choose(desired, now)).flatten();
         if let Some((action, work)) = &action {
             debug!(?action, "starting");
             self.request = Some(Request { action: action.clone(), work: *work, since: now, is_obsolete: false });
         }
         self.publish_fault();
-        action.map(|(action, _)| action).or_else(|| self.start_pulse(desired, now))
+        action.map(|(action, _)| action)
     }
 
     /// When `next` may have something new to say with no event.

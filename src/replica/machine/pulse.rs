@@ -67,8 +67,8 @@ impl Machine {
     /// Nothing, while no pulse is to be made.
     pub(super) fn pulse_at(&self, desired: Desired) -> Option<Instant> {
         let is_possible = self.has_pulse() && self.link.is_open && !self.schedule.is_distrusted() && !self.is_stopping;
-        (is_possible && self.pulses.under_way.is_none() && !desired.cnf.applications.is_empty())
-            .then_some(self.pulses.at)
+        let is_of_use = !desired.cnf.applications.is_empty() || self.planner.awaits_tables();
+        (is_possible && is_of_use && self.pulses.under_way.is_none()).then_some(self.pulses.at)
     }
 
     pub(super) fn start_pulse(&mut self, desired: Desired, now: Instant) -> Option<Action> {
@@ -98,9 +98,9 @@ impl Machine {
         if self.request.is_none() && self.link.failures == 0 {
             self.note_success(now);
         }
+        self.planner.learn_tables(routes.iter().flat_map(Routes::keys).copied());
         let mut answered = expected.clone();
         if let Some(routes) = &mut routes {
-            self.planner.learn_tables(routes.keys().copied());
             let absent =
                 self.planner.tables().into_iter().filter(|it| expected.contains(it) && !routes.contains_key(it));
             let absent: BTreeSet<_> = absent.collect();

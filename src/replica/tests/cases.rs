@@ -104,7 +104,7 @@ fn a_rule_of_no_known_owner_is_reported_and_stays_unless_it_is_pruned() {
 fn a_rule_for_another_table_is_found_out_and_not_fought() {
     for priority in [0, 50, 100, 5000] {
         let mut bench = Bench::new(Uci, 220);
-        bench.router.kernel.lookalikes.push((priority, ip(1)));
+        bench.add_lookalike(1, priority);
         bench.want(1, true);
         bench.settle();
         assert!(bench.steers(1), "at {priority}");
@@ -118,7 +118,7 @@ fn a_rule_for_another_table_is_found_out_and_not_fought() {
 fn pruning_gives_up_on_a_rule_for_another_table() {
     for priority in [0, 50] {
         let mut bench = pruning(Bench::new(Uci, 220));
-        bench.router.kernel.lookalikes.push((priority, ip(1)));
+        bench.add_lookalike(1, priority);
         bench.settle();
         assert_eq!((&bench.report().advice.unknown_rules, bench.router.record_count()), (&vec![ip(1)], 0));
     }
@@ -220,6 +220,7 @@ fn a_stop_between_the_two_writes_of_the_oldest_generation_still_makes_the_second
 fn a_slow_replica_is_no_fault_and_a_silent_one_is() {
     let mut bench = Bench::steering(Uci, 0..1);
     bench.now += CHECK_INTERVAL;
+    assert!(bench.step() && matches!(bench.actions[..], [Action::Pulse { .. }]));
     assert_eq!(bench.machine.next(desired(&bench.world), bench.now), Some(Action::Read));
     for (wait, fault) in [(9, None), (2, Some(Reason::Unreachable))] {
         bench.now += seconds(wait);

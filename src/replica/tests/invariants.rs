@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::model::{Desire, Table};
+use crate::{
+    model::{Desire, Table},
+    text::joined,
+};
 
 /// One destination in each part into which the tests' ranges cut the world.
 const PROBES: [[u8; 4]; 5] = [[10, 1, 1, 1], [10, 1, 2, 1], [10, 2, 0, 1], [192, 168, 0, 1], [203, 0, 113, 1]];
@@ -15,6 +18,8 @@ pub struct Excuses {
     pub orphans: BTreeSet<Ipv4Addr>,
     /// They have lost a rule since the last reading, so a write may meet a kernel that it does not expect.
     pub unread: BTreeSet<Ipv4Addr>,
+    /// They have lost a rule at some time. A rule for another table that looks like it hides that for good.
+    pub bereft: BTreeSet<Ipv4Addr>,
     /// Someone else has a rule for them that is not plain, which may decide their way.
     pub shared: BTreeSet<Ipv4Addr>,
     /// A write cut short has left them a guess, or a rule with no record that may need one.
@@ -50,9 +55,15 @@ impl Bench {
     }
 
     /// The addresses in other people's lists.
-    pub(super) fn foreign(&self) -> BTreeSet<Ipv4Addr> {
+    fn foreign(&self) -> BTreeSet<Ipv4Addr> {
         let is_refused = !self.report().advice.lists_not_adopted.is_empty();
         self.router.recorded(|name| name == THEIRS || name == UPSTREAMS && is_refused)
+    }
+
+    /// An application that has a fault takes over nothing.
+    pub(super) fn leaves_upstreams_list(&self) -> bool {
+        let has_fault = self.world.state().applications[&key(UPSTREAMS)].placement.problem.is_some();
+        has_fault || !self.report().advice.lists_not_adopted.is_empty()
     }
 
     /// Other people's records, and their rules that are not plain.
@@ -98,6 +109,15 @@ impl Bench {
         }
     }
 
+    fn story(&self, address: Ipv4Addr) -> String {
+        let writes = self.writes().into_iter().filter(|write| write.addresses().contains(&address));
+        format!(
+            "{address} has [{}] after [{}]",
+            joined(self.router.kernel.rules_of(address), "; "),
+            joined(writes, "; ")
+        )
+    }
+
     /// Each packet goes as it did before the step, or as it should.
     fn assert_no_third_way(&self, write: &Write, address: Ipv4Addr, before: [u32; 5], foreign: &BTreeSet<Ipv4Addr>) {
         let Excuses { unread, shared, guessed, .. } = &self.excuses;
@@ -107,33 +127,50 @@ impl Bench {
         let (after, wanted) = (self.ways(address), self.wanted_ways(address).unwrap_or(before));
         assert!(
             (0..PROBES.len()).all(|probe| [before[probe], wanted[probe]].contains(&after[probe])),
-            "{write:?} sent {address} from {before:?} to {after:?}, and not to {wanted:?}"
+            "`{write}` sent it from {before:?} to {after:?}, and not to {wanted:?}: {}",
+            self.story(address)
         );
     }
 
     pub(super) fn assert_at_rest(&self) {
-        let (kernel, ours, foreign) = (&self.router.kernel, self.router.recorded(is_ours), self.foreign());
+        let (kernel, ours) = (&self.router.kernel, self.router.recorded(is_ours));
+        let foreign = self.router.recorded(|name| name == THEIRS || name == UPSTREAMS && self.leaves_upstreams_list());
         let wanted = &desired(&self.world).cnf.addresses;
+        let has_other_rules =
+            kernel.all().iter().any(|rule| !kernel.steers(rule.source.addr()) || rule.destination.is_some());
         let with_rules = kernel.all().into_iter().map(|rule| rule.source.addr());
         for address in wanted.keys().copied().chain(with_rules).chain(ours.iter().copied()) {
             let (Some(ways), rules) = (self.wanted_ways(address), Vec::from_iter(kernel.rules_of(address))) else {
                 continue;
             };
             let is_plain = ways == [40; 5];
-            if foreign.contains(&address) {
-                assert!(!is_plain || kernel.steers(address), "{address} has no rule");
+            if self.excuses.bereft.contains(&address) && kernel.lookalikes.iter().any(|(_, it)| *it == address) {
+                continue;
+            } else if foreign.contains(&address) {
+                assert!(!is_plain || kernel.steers(address), "no rule: {}", self.story(address));
             } else if self.excuses.shared.contains(&address) {
-                assert!(!is_plain || kernel.steers(address), "{address} has no rule");
+                assert!(!is_plain || kernel.steers(address), "no rule: {}", self.story(address));
                 assert!(
                     wanted.contains_key(&address) || !kernel.steers(address) || self.excuses.orphans.contains(&address)
                 );
             } else if wanted.contains_key(&address) {
-                assert_eq!(self.ways(address), ways, "{address} has {rules:?}");
+                assert_eq!(self.ways(address), ways, "{}", self.story(address));
                 assert!(rules.is_empty() || ours.contains(&address), "{address} has no record");
                 let is_tidy = matches!(kernel.priorities(address)[..], [0..220]) && rules.len() == 1;
-                assert!(!is_plain || is_tidy || self.router.generation == Oldest, "{address} has {rules:?}");
+                // Upstream's list must stay while its deletion would take another address's rule for a range.
+                let awaits_takeover =
+                    has_other_rules && self.router.recorded(|name| name == UPSTREAMS).contains(&address);
+                assert!(
+                    !is_plain || is_tidy || awaits_takeover || self.router.generation == Oldest,
+                    "{}",
+                    self.story(address)
+                );
             } else {
-                assert!(rules.is_empty() || self.excuses.orphans.contains(&address), "{rules:?} outlived their pod");
+                assert!(
+                    rules.is_empty() || self.excuses.orphans.contains(&address),
+                    "rules outlived their pod: {}",
+                    self.story(address)
+                );
             }
         }
     }

@@ -254,6 +254,13 @@ impl Bench {
         (self.writes().len(), self.actions.iter().filter(|action| **action == Action::Read).count())
     }
 
+    /// A rule for another table that the listing shows as a plain one.
+    fn add_lookalike(&mut self, n: u32, priority: u32) {
+        if self.excuses.shared.insert(ip(n)) {
+            self.router.kernel.lookalikes.push((priority, ip(n)));
+        }
+    }
+
     fn add_their_rule(&mut self, name: &str, source: Ipv4Addr, destination: &str, table: &str, priority: u32) {
         let rule =
             json!({"name": name, "src": source, "dst": destination, "table": table, "prio": priority.to_string()});

@@ -33,7 +33,6 @@ enum Happening {
     TheirsDeleted,
     /// An operator's record, with a destination, for the address of a pod.
     TheirRule(u32, &'static str, u32),
-    /// A rule for another table that the listing shows as a plain one.
     Lookalike(u32, u32),
 }
 
@@ -79,7 +78,8 @@ fn fault() -> impl Strategy<Value = Happening> {
         2 => (select(&[UPSTREAMS, THEIRS]), some(6)).prop_map(|(name, list)| Happening::ListOf(name, list)),
         1 => Just(Happening::TheirsDeleted),
         2 => (0..PODS, select(&["40", "main"]), priority()).prop_map(|(n, table, it)| Happening::TheirRule(n, table, it)),
-        1 => (0..PODS, priority()).prop_map(|(n, priority)| Happening::Lookalike(n, priority)),
+        // With no record, one at 184 or 185 cannot be told from ours for "everywhere by another table".
+        1 => (0..PODS, select(&[0, 1, 50, 100, 150, 5000])).prop_map(|(n, priority)| Happening::Lookalike(n, priority)),
     ]
 }
 
@@ -98,6 +98,7 @@ impl Bench {
         let before = self.router.kernel.edits.len();
         fault(&mut self.router.kernel);
         self.excuses.unread.extend(self.router.kernel.edits[before..].iter().map(|edit| edit.rule.source.addr()));
+        self.excuses.bereft.extend(&self.excuses.unread);
     }
 
     /// Other people's writes are respected once they have been read, as they are when a replica turns ready.
@@ -159,11 +160,7 @@ impl Bench {
                 self.excuses.shared.insert(ip(n));
                 self.add_their_rule(&format!("operator_{n}"), ip(n), THEIR_RANGE, table, priority);
             }
-            Happening::Lookalike(n, priority) => {
-                if self.excuses.shared.insert(ip(n)) {
-                    self.router.kernel.lookalikes.push((priority, ip(n)));
-                }
-            }
+            Happening::Lookalike(n, priority) => self.add_lookalike(n, priority),
         }
         if is_by_others {
             self.read_again();
@@ -185,11 +182,12 @@ impl Bench {
         self.settle();
         self.assert_at_rest();
         let left = self.router.recorded(|name| name.starts_with("sdewansync_"));
+        let is_shared = !self
+            .router
+            .recorded(|name| name == THEIRS || name == UPSTREAMS && self.leaves_upstreams_list())
+            .is_empty();
         let is_excused = |address| self.excuses.shared.contains(address);
-        assert!(
-            !self.foreign().is_empty() || left.iter().any(is_excused) || left.is_empty(),
-            "records are left: {left:?}"
-        );
+        assert!(is_shared || left.iter().any(is_excused) || left.is_empty(), "records are left: {left:?}");
     }
 }
 
