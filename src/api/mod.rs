@@ -15,6 +15,9 @@ pub use crate::text::object_name;
 
 pub const CRD_NAME: &str = "sdewanapplications.batch.sdewan.akraino.org";
 pub const PURPOSE_LABEL: &str = "sdewanPurpose";
+/// The labels on a CNF's pod that name its Secrets.
+pub const ACCOUNT_SECRET_LABEL: &str = "cnf-account-secret";
+pub const CERT_SECRET_LABEL: &str = "cnf-cert-secret";
 pub const FINALIZER: &str = "sdewan.akraino.org/steering";
 pub const UPSTREAM_FINALIZER: &str = "rule.finalizers.sdewan.akraino.org";
 /// Both the readiness gate and the annotation.

@@ -1,14 +1,17 @@
 //! Arguments and output, a file for each command. May use every other module.
 
 mod apply;
+mod check;
 mod delete;
 mod diff;
 mod explain;
 mod pipeline;
 mod release;
+mod rules;
 mod run;
 mod sites;
 mod status;
+mod table;
 mod wait;
 
 use std::{
@@ -26,7 +29,7 @@ use crate::api;
 #[command(name = api::PROGRAM, version)]
 pub enum Command {
     /// Run the controller
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Apply manifests to one or many clusters, and wait until the applications are In Sync
     Apply(apply::Args),
     /// Show what `apply` would change, and which pods' steering; exit 0 for nothing, 1 for a change, 2 for an error
@@ -35,6 +38,10 @@ pub enum Command {
     Status(status::Args),
     /// Delete manifests or a group from one or many clusters, and wait until the rules are gone
     Delete(delete::Args),
+    /// Say what is wrong on one or many clusters; exit 1 for what stops steering now or at the next restart
+    Check(check::Args),
+    /// Show the rules and routes that each replica of a CNF really holds, and whose they are
+    Rules(rules::Args),
     /// Say where a pod is steered, or why it is not
     Explain(explain::Args),
     /// In an init container: wait until the pod is steered
@@ -82,6 +89,8 @@ impl Command {
             Self::Diff(args) => return diff::run(args).await,
             Self::Status(args) => args.run().await?,
             Self::Delete(args) => args.run().await?,
+            Self::Check(args) => return args.run().await,
+            Self::Rules(args) => args.run().await?,
             Self::Explain(args) => args.run().await?,
             Self::Wait(args) => args.run().await?,
             Self::Release(args) => args.run().await?,

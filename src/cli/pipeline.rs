@@ -58,7 +58,7 @@ impl Pipeline {
         let for_secrets = client.clone();
         let read_secrets = Arc::new(move |replica: Identity| {
             let client = for_secrets.clone();
-            async move { secrets::credentials(&client, &replica).await }.boxed()
+            async move { secrets::credentials(&client, &replica).await.map_err(|error| error.to_string()) }.boxed()
         });
         Self {
             events,

@@ -8,12 +8,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::{
     fleet::{self, Fault, Outcome, Pace, Progress, Site, Spool, Visit},
-    text::{counted, excerpt, joined, printable},
+    text::{counted, excerpt, joined, printable, some_of},
 };
 
 #[derive(clap::Args)]
@@ -45,6 +45,31 @@ impl Sites {
         let sites = self.load()?;
         visit(&sites, pace, &Spool::default(), Stream::Output, work).await?;
         Ok(writeln!(io::stdout(), "Done on {}.", counted(sites.len(), "site"))?)
+    }
+}
+
+/// For the commands that ask one cluster.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Site")]
+pub struct OneSite {
+    /// The kubeconfig context to ask [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+
+    /// The kubeconfig [default: KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl OneSite {
+    pub async fn connect(&self) -> anyhow::Result<kube::Client> {
+        match fleet::sites(self.kubeconfig.as_deref(), self.context.as_slice(), false)?.as_slice() {
+            [site] => site.client().await.with_context(|| format!("context {:?}", site.name)),
+            several => {
+                let names: Vec<_> = several.iter().map(|site| &site.name).collect();
+                bail!("this command asks one site, so give --context one of {}", some_of(&names))
+            }
+        }
     }
 }
 

@@ -14,16 +14,21 @@ use unicode_width::UnicodeWidthStr;
 use super::{
     Output,
     sites::{Sites, group_name},
+    table::line,
 };
 use crate::{
+    api::State,
     fleet::{
         SITES_AT_ONCE, Site, Spool,
         status::{Query, Row},
     },
-    text::{counted, joined, printable, printable_json},
+    text::{counted, printable, printable_json},
 };
 
-const HEADER: [&str; 8] = ["SITE", "NAMESPACE", "NAME", "STATE", "CNF", "PODS", "REPLICAS", "MESSAGE"];
+const COLUMNS: usize = 9;
+const STATE: usize = 3;
+const ROUTED: usize = 7;
+const HEADER: [&str; COLUMNS] = ["SITE", "NAMESPACE", "NAME", "STATE", "CNF", "PODS", "REPLICAS", "ROUTED", "MESSAGE"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,12 +64,15 @@ pub struct Args {
     sites: Sites,
 }
 
-fn cells(row: &Row) -> [String; 8] {
+fn cells(row: &Row) -> [String; COLUMNS] {
     let or_dash = |text: &Option<String>| text.clone().unwrap_or("-".into());
     let pods = row.steered_pods.zip(row.selected_pods).map(|(steered, selected)| format!("{steered}/{selected}"));
     let replicas = row.replicas_in_sync.zip(row.replicas).map(|(in_sync, all)| format!("{in_sync}/{all}"));
     let [namespace, name, cnf, pods, replicas] = [&row.namespace, &row.name, &row.cnf, &pods, &replicas].map(or_dash);
-    [&row.site, &namespace, &name, &row.state, &cnf, &pods, &replicas, &row.message].map(|cell| printable(cell))
+    let unknown = if row.replicas.is_some() { "Unknown" } else { "-" };
+    let routed = row.routed.map_or(unknown, |routed| if routed { "True" } else { "False" }).to_owned();
+    [&row.site, &namespace, &name, &row.state, &cnf, &pods, &replicas, &routed, &row.message]
+        .map(|cell| printable(cell))
 }
 
 impl Args {
@@ -89,29 +97,36 @@ impl Args {
         };
         let read = async |(position, site)| io::Result::Ok((position, query.rows(site, self.timeout, &keep).await?));
         let reads = stream::iter(sites.iter().enumerate()).map(read).buffer_unordered(SITES_AT_ONCE);
-        let pages = reads.try_collect::<BTreeMap<_, _>>().await?.into_values().flatten();
-        print(pages.map(|page| spool.get(page)), self.output, widths.get())?;
+        let (read, mut widths) = (reads.try_collect::<BTreeMap<_, _>>().await?, widths.get());
+        if read.values().any(|(_, absence)| absence.is_some()) {
+            widths[STATE] = widths[STATE].max(State::Unknown.to_string().len());
+            widths[ROUTED] = "Unknown".len();
+        }
+        let pages = read.values().flat_map(|(pages, absence)| pages.iter().map(move |&page| (page, absence)));
+        let rows = |(page, absence): (_, &Option<String>)| {
+            Ok(spool.get::<Vec<Row>>(page)?.into_iter().map(|row| row.given(absence.as_deref())).collect())
+        };
+        print(pages.map(rows), self.output, widths)?;
         ensure!(unread.get() == 0, "{} could not be read", counted(unread.get(), "site"));
         Ok(())
     }
 }
 
-fn line(cells: &[String], widths: [usize; 8]) -> String {
-    let padded = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width.saturating_sub(cell.width()));
-    joined(cells.iter().zip(widths).map(padded), "  ").trim_end().to_owned()
-}
-
 /// A page at a time, since all the sites' rows need not fit in memory.
-fn print(pages: impl Iterator<Item = io::Result<Vec<Row>>>, output: Output, widths: [usize; 8]) -> anyhow::Result<()> {
+fn print(
+    pages: impl Iterator<Item = io::Result<Vec<Row>>>,
+    output: Output,
+    widths: [usize; COLUMNS],
+) -> anyhow::Result<()> {
     let (mut out, mut separator) = (io::BufWriter::new(io::stdout()), "");
     match output {
-        Output::Text => writeln!(out, "{}", line(&HEADER.map(String::from), widths))?,
+        Output::Text => writeln!(out, "{}", line(&HEADER.map(String::from), &widths))?,
         Output::Json => write!(out, "{{\n  \"items\": [")?,
     }
     for page in pages {
         for row in page? {
             match output {
-                Output::Text => writeln!(out, "{}", line(&cells(&row), widths))?,
+                Output::Text => writeln!(out, "{}", line(&cells(&row), &widths))?,
                 Output::Json => {
                     let item = printable_json(&format!("\n{:#}", serde_json::to_value(row)?)).replace('\n', "\n    ");
                     write!(out, "{}{item}", std::mem::replace(&mut separator, ","))?;
@@ -127,7 +142,7 @@ fn print(pages: impl Iterator<Item = io::Result<Vec<Row>>>, output: Output, widt
 
 async fn watch(query: &Query, sites: &[Site], output: Output) -> anyhow::Result<()> {
     let site_width = sites.iter().map(|site| site.name.width()).fold(HEADER[0].len(), usize::max);
-    let line = |cells: &[String]| line(cells, [site_width, 12, 20, 15, 10, 7, 8, 0]);
+    let line = |cells: &[String]| line(cells, &[site_width, 12, 20, 15, 10, 7, 8, 7, 0]);
     if output == Output::Text {
         writeln!(io::stdout(), "{}", line(&HEADER.map(String::from)))?;
     }

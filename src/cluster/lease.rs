@@ -1,7 +1,6 @@
 //! The Lease: it elects the one controller that writes, and tells commands whether any is at work.
 
 mod election;
-#[allow(dead_code, reason = "no command asks yet")]
 mod liveness;
 mod timing;
 
@@ -9,7 +8,6 @@ use std::time::Duration;
 
 pub use election::Election;
 use k8s_openapi::api::coordination::v1::Lease;
-#[allow(unused_imports, reason = "no command asks yet")]
 pub use liveness::{Liveness, declare_unelected, live_leader, liveness};
 
 /// An annotation: the version of the program that holds the Lease.

@@ -4,27 +4,44 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 
 use super::client;
-use crate::model::{Credentials, Identity};
+use crate::model::{Credentials, Identity, Key};
 
 /// What a shell splits words at.
 const BLANKS: [char; 3] = [' ', '\t', '\n'];
 
-/// An error completes "Replica X: ...", and never holds a Secret's content.
-pub async fn credentials(client: &Client, replica: &Identity) -> Result<Credentials, String> {
+/// Each completes "Replica X: ...", and never holds a Secret's content.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Faulty(String),
+    #[error(
+        "the controller may not read its Secret {0}; add {namespace} to the chart value cnfNamespaces, or grant `get` \
+         on Secrets there",
+        namespace = .0.namespace()
+    )]
+    Forbidden(Key),
+    #[error("its Secret {0} cannot be read ({1}); check the API server")]
+    Unreadable(Key, String),
+}
+
+pub const PASSWORD_KEY: &str = "password";
+pub const CA_KEY: &str = "ca.crt";
+pub const NO_CERT_LABEL: &str = "it has a cnf-account-secret label but no cnf-cert-secret, and a password is never \
+                                 sent without a verified certificate; add that label to the CNF's pod template";
+
+pub async fn credentials(client: &Client, replica: &Identity) -> Result<Credentials, Error> {
     let namespace = replica.pod.namespace();
     let value = async |secret: &Option<String>, key| match secret {
         Some(name) => read(client, namespace, name, key).await.map(Some),
         None => Ok(None),
     };
     let (password, ca) =
-        tokio::try_join!(value(&replica.account_secret, "password"), value(&replica.cert_secret, "ca.crt"))?;
+        tokio::try_join!(value(&replica.account_secret, PASSWORD_KEY), value(&replica.cert_secret, CA_KEY))?;
     if password.is_some() && ca.is_none() {
-        return Err("it has a cnf-account-secret label but no cnf-cert-secret, and a password is never sent \
-                    without a verified certificate; add that label to the CNF's pod template"
-            .into());
+        return Err(Error::Faulty(NO_CERT_LABEL.into()));
     }
     let password = String::from_utf8(password.unwrap_or_default())
-        .map_err(|_| "the password in its account Secret is not UTF-8 text; set it again")?;
+        .map_err(|_| Error::Faulty("the password in its account Secret is not UTF-8 text; set it again".into()))?;
     Ok(Credentials { password: as_the_cnf_sets_it(&password), ca })
 }
 
@@ -36,20 +53,19 @@ fn as_the_cnf_sets_it(password: &str) -> String {
     format!("{indent}{}", words.join(" "))
 }
 
-async fn read(client: &Client, namespace: &str, name: &str, key: &str) -> Result<Vec<u8>, String> {
-    let subject = format!("its Secret {namespace}/{name}");
+pub async fn read(client: &Client, namespace: &str, name: &str, key: &str) -> Result<Vec<u8>, Error> {
+    let secret = Key::new(namespace, name);
     match Api::<Secret>::namespaced(client.clone(), namespace).get(name).await {
-        Ok(secret) => match secret.data.and_then(|mut data| data.remove(key)) {
+        Ok(found) => match found.data.and_then(|mut data| data.remove(key)) {
             Some(value) => Ok(value.0),
-            None => Err(format!("{subject} has no key {key}; add it")),
+            None => Err(Error::Faulty(format!("its Secret {secret} has no key {key}; add it"))),
         },
         Err(error) => Err(match client::status_code(&error) {
-            Some(404) => format!("{subject} does not exist; create it, or correct the pod's label"),
-            Some(403) => format!(
-                "the controller may not read {subject}; add {namespace} to the chart value cnfNamespaces, or grant \
-                 `get` on Secrets there"
-            ),
-            _ => format!("{subject} cannot be read ({}); check the API server", client::describe(&error)),
+            Some(404) => {
+                Error::Faulty(format!("its Secret {secret} does not exist; create it, or correct the pod's label"))
+            }
+            Some(403) => Error::Forbidden(secret),
+            _ => Error::Unreadable(secret, client::describe(&error)),
         }),
     }
 }

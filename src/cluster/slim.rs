@@ -197,8 +197,8 @@ impl Pod {
             pod,
             uid: self.uid()?,
             address,
-            account_secret: secret("cnf-account-secret"),
-            cert_secret: secret("cnf-cert-secret"),
+            account_secret: secret(api::ACCOUNT_SECRET_LABEL),
+            cert_secret: secret(api::CERT_SECRET_LABEL),
         };
         let terminating = self.metadata.deletion_timestamp.is_some();
         Some(Replica { identity, life: self.life(), terminating, created: created(&self.metadata) })

@@ -9,10 +9,12 @@ mod session;
 mod tls;
 pub mod wire;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 pub use error::Error;
 pub use session::Session;
+
+use crate::model::Credentials;
 
 /// How to reach any replica.
 #[derive(Clone, Debug, clap::Args)]
@@ -48,6 +50,23 @@ pub struct Endpoint {
     server_name: String,
     https_port: u16,
     http_port: u16,
+}
+
+impl Endpoint {
+    /// The port that a replica with these credentials is called on.
+    pub fn port(&self, credentials: &Credentials) -> u16 {
+        if credentials.ca.is_some() { self.https_port } else { self.http_port }
+    }
+
+    /// The same replica, under the same name, behind the near end of a tunnel.
+    pub fn through(self, tunnel: SocketAddr) -> Self {
+        Self { address: tunnel.ip(), https_port: tunnel.port(), http_port: tunnel.port(), ..self }
+    }
+}
+
+/// Whether a replica's certificate could be verified against this `ca.crt`.
+pub fn is_usable_ca(pem: &[u8]) -> bool {
+    tls::config(pem).is_ok()
 }
 
 impl Dialling {

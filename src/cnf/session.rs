@@ -35,7 +35,7 @@ impl Session {
     /// Logs in and finds out the generation, writing nothing.
     pub async fn open(endpoint: &Endpoint, credentials: &Credentials, counters: Arc<Counters>) -> Result<Self, Error> {
         let tls = credentials.ca.as_deref().map(tls::config).transpose()?;
-        let (scheme, port) = if tls.is_some() { ("https", endpoint.https_port) } else { ("http", endpoint.http_port) };
+        let (scheme, port) = (if tls.is_some() { "https" } else { "http" }, endpoint.port(credentials));
         let mut session = Self {
             pool: Pool::new(&endpoint.server_name, SocketAddr::new(endpoint.address, port), tls.as_ref())?,
             base: format!("{scheme}://{}:{port}/cgi-bin/luci/", endpoint.server_name),
@@ -70,6 +70,12 @@ impl Session {
         let routes = routes.ok().and_then(|reply| reply.ok()?.json::<wire::Routes>().ok()).map(Into::into);
         let rules = if with_rules || routes.is_none() { Some(self.kernel().await?) } else { None };
         Ok(Pulse { routes, rules })
+    }
+
+    /// Each table's routes in full, for people to read. Nothing, if the CNF cannot list them.
+    pub async fn route_listing(&self) -> Option<Vec<(String, Vec<wire::Route>)>> {
+        let reply = tokio::time::timeout(ROUTES_TIMEOUT, self.get(wire::ROUTES)).await.ok()?.ok()?;
+        Some(reply.json::<wire::RouteListing>().ok()?.tables())
     }
 
     pub async fn route_records(&self) -> Result<Vec<RouteRecord>, Error> {

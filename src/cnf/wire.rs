@@ -1,11 +1,11 @@
 //! The API's paths and JSON, to and from `model`'s values.
 
-use std::{fmt, marker::PhantomData, net::Ipv4Addr};
+use std::{collections::BTreeMap, fmt, marker::PhantomData, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
@@ -215,9 +215,23 @@ struct TableRoutes {
     item: Entries<Route>,
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct Route {
+    pub destination: Option<String>,
+    pub gateway: Option<String>,
+    pub device: Option<String>,
+}
+
+/// The same reply as `Routes`, as the CNF words it.
 #[derive(Deserialize)]
-struct Route {
-    destination: Option<String>,
+pub struct RouteListing {
+    status: BTreeMap<String, TableRoutes>,
+}
+
+impl RouteListing {
+    pub fn tables(self) -> Vec<(String, Vec<Route>)> {
+        self.status.into_iter().map(|(table, routes)| (table, routes.item.0)).collect()
+    }
 }
 
 impl<'de> Deserialize<'de> for Tables {

@@ -193,6 +193,7 @@ async fn in_sync(
         else {
             return Err(Fault::Final(format!("{manifest} was deleted meanwhile; apply it again")));
         };
+        visit.has_controller(link).await?;
         match (status::current_state(&found), found.status()) {
             ((State::InSync, _), Some(status)) => {
                 let settled = since.get_or_init(Instant::now).elapsed();

@@ -97,6 +97,7 @@ async fn wait_for(visit: &Visit<'_>, applications: impl IntoIterator<Item = &Tar
     for target in applications {
         let is_gone = async |link: Link<'_>| {
             let Some(found) = found(link.get::<slim::Application>(&target.path(link)).await)? else { return Ok(()) };
+            visit.has_controller(link).await?;
             let message = found.status().filter(|it| it.state == State::Deleting).and_then(|it| it.message.as_deref());
             match found.metadata.deletion_timestamp {
                 Some(_) => Err(Fault::Pending(

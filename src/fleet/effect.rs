@@ -10,7 +10,7 @@ use super::{
     kind::Target,
     link::Link,
     steering::{Placed, Subject, steering},
-    survey::{Edit, Survey, each_if_allowed},
+    survey::{Edit, Survey},
 };
 use crate::{
     cluster::slim,
@@ -184,7 +184,7 @@ impl Comparison {
                 Ok(())
             };
             let path = namespace.map_or("/api/v1/pods".into(), |it| format!("/api/v1/namespaces/{it}/pods"));
-            if !each_if_allowed(link, &path, add).await? {
+            if !link.each_if_allowed(&path, add).await? {
                 let within = namespace.unwrap_or("every namespace");
                 effect.notes.push(format!("you may not list the pods in {within}, so they are not counted"));
                 effect.is_partial = true;

@@ -90,7 +90,12 @@ struct PageMetadata {
     r#continue: String,
 }
 
-impl Link<'_> {
+impl<'a> Link<'a> {
+    /// One that tells nobody when it waits.
+    pub fn quiet(client: &'a Client, patience: Duration) -> Self {
+        Self { client, patience, put_off: &|_| {} }
+    }
+
     /// `read` takes what is needed from the reply, which is then let go.
     pub async fn send<T>(
         &self,
@@ -116,6 +121,18 @@ impl Link<'_> {
             page.iter().try_for_each(|item| take(serde_json::from_str(item.get())?))
         })
         .await
+    }
+
+    /// False if the user may not list it. A kind that the site lacks has no objects.
+    pub async fn each_if_allowed<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        take: impl FnMut(T) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        match found(self.each(path, take).await) {
+            Err(failure) if failure.is(403) => Ok(false),
+            outcome => Ok(outcome.map(|_| true)?),
+        }
     }
 
     pub async fn pages(

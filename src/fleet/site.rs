@@ -1,6 +1,6 @@
 //! The clusters that a command is for.
 
-use std::{cell::Cell, collections::HashSet, path::Path, rc::Rc};
+use std::{cell::Cell, collections::HashSet, path::Path, rc::Rc, time::Duration};
 
 use anyhow::{Context, ensure};
 use glob::Pattern;
@@ -64,7 +64,7 @@ fn matching(text: &str, known: &[String]) -> anyhow::Result<Vec<String>> {
 }
 
 impl Site {
-    pub(super) async fn client(&self) -> Result<Client, Fault> {
+    pub async fn client(&self) -> Result<Client, Fault> {
         let client = match self.client.take() {
             Some(client) => client,
             None => client::connect_to(&self.choice.kubeconfig, &self.name)
@@ -75,8 +75,14 @@ impl Site {
         Ok(client)
     }
 
+    /// The same, unless the credentials take longer than this to get.
+    pub async fn client_within(&self, patience: Duration) -> Result<Client, Fault> {
+        let silence = |_| Fault::Unreachable(format!("no answer in {patience:?}"));
+        tokio::time::timeout(patience, self.client()).await.map_err(silence)?
+    }
+
     /// Frees its connections and their buffers, until it is next asked.
-    pub(super) fn disconnect(&self) {
+    pub fn disconnect(&self) {
         self.client.take();
     }
 

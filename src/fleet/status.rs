@@ -19,13 +19,13 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use super::{
-    GROUP_LABEL, Site,
+    GROUP_LABEL, LOOK_AT_LEASE, Site,
     fault::Fault,
     link::{Link, found},
 };
 use crate::{
-    api::{Member, ReplicaState, State},
-    cluster::{self, client::status_code, slim},
+    api::{Condition, Member, ReplicaState, State},
+    cluster::{self, client::status_code, lease::liveness, slim},
     model::Key,
     text::joined,
 };
@@ -50,6 +50,7 @@ pub struct Row {
     pub selected_pods: Option<i64>,
     pub replicas_in_sync: Option<usize>,
     pub replicas: Option<usize>,
+    pub routed: Option<bool>,
     pub members: Vec<Member>,
 }
 
@@ -75,6 +76,7 @@ impl Row {
             name: Some(application.name_any()),
             state: state.to_string(),
             message,
+            routed: status.routed().filter(|_| state != State::Unknown).and_then(Condition::holds),
             cnf: status.cnf,
             steered_pods: status.steered_pods,
             selected_pods: status.selected_pods,
@@ -84,6 +86,14 @@ impl Row {
             replicas: Some(status.replicas.len()),
             members: status.members,
         }
+    }
+
+    /// With no controller at work, an application's stored status is only what was true once.
+    pub fn given(mut self, absence: Option<&str>) -> Self {
+        let Some(absence) = absence.filter(|_| self.namespace.is_some()) else { return self };
+        self.members.iter_mut().for_each(|member| member.steered = false);
+        let (state, message) = (State::Unknown.to_string(), absence.into());
+        Self { state, message, routed: None, steered_pods: None, replicas_in_sync: None, ..self }
     }
 
     fn of_site(site: &Site, state: &str, message: String) -> Self {
@@ -125,16 +135,16 @@ fn fault(error: kube::Error) -> Fault {
 
 impl Query {
     /// At least one row, so that no site goes unmentioned. Each page of rows is given to `keep` as it comes.
+    /// Also returns what to say if no controller is at work, for `Row::given`.
     pub async fn rows<T>(
         &self,
         site: &Site,
         patience: Duration,
         keep: impl Fn(Vec<Row>) -> io::Result<T>,
-    ) -> io::Result<Vec<T>> {
+    ) -> io::Result<(Vec<T>, Option<String>)> {
         let mut pages = Vec::new();
         let list = async {
-            let silence = |_| Fault::Unreachable(format!("no answer in {patience:?}"));
-            let client = &tokio::time::timeout(patience, site.client()).await.map_err(silence)??;
+            let client = &site.client_within(patience).await?;
             let collection = Request::new(self.api(client).resource_url());
             let take = |page: &[&RawValue]| {
                 let row = |item: &&RawValue| Ok(Row::of_application(site, &serde_json::from_str(item.get())?));
@@ -142,16 +152,17 @@ impl Query {
                 pages.extend((!rows.is_empty()).then(|| keep(rows)).transpose()?);
                 Ok(())
             };
-            let link = Link { client, patience, put_off: &|_| {} };
+            let link = Link::quiet(client, patience);
             found(link.pages(|params| collection.list(params), self.params(), take).await)?
-                .ok_or_else(Fault::missing_crd)
+                .ok_or_else(Fault::missing_crd)?;
+            Ok(if pages.is_empty() { None } else { Box::pin(liveness(client)).await.absence() })
         };
         let outcome = list.await;
         site.disconnect();
         Ok(match outcome {
-            Ok(()) if pages.is_empty() => vec![keep(vec![self.absent(site)])?],
-            Ok(()) => pages,
-            Err(fault) => vec![keep(vec![Row::of_fault(site, fault)])?],
+            Ok(_) if pages.is_empty() => (vec![keep(vec![self.absent(site)])?], None),
+            Ok(absence) => (pages, absence),
+            Err(fault) => (vec![keep(vec![Row::of_fault(site, fault)])?], None),
         })
     }
 
@@ -160,7 +171,10 @@ impl Query {
         let (mut rows, mut trouble) = (BTreeMap::<Key, u64>::new(), None);
         loop {
             let row = match site.client().await {
-                Ok(client) => Row::of_fault(site, self.follow(site, &client, &mut rows, &mut trouble, show).await?),
+                Ok(client) => match self.follow(site, &client, &mut rows, &mut trouble, show).await? {
+                    Some(fault) => Row::of_fault(site, fault),
+                    None => continue,
+                },
                 Err(fault) => Row::of_fault(site, fault),
             };
             if trouble.replace(row.state.clone()).as_ref() != Some(&row.state) {
@@ -171,6 +185,7 @@ impl Query {
     }
 
     /// Until the watch fails. A watch that resumes gives no sign of it, so the caller starts another.
+    /// It also ends, with no fault, when the controller stops or returns, since every row changes then.
     async fn follow(
         &self,
         site: &Site,
@@ -178,28 +193,36 @@ impl Query {
         rows: &mut BTreeMap<Key, u64>,
         trouble: &mut Option<String>,
         show: &impl Fn(&Row) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Fault> {
+    ) -> anyhow::Result<Option<Fault>> {
         let config =
             watcher::Config { label_selector: self.labels(), field_selector: self.fields(), ..Default::default() };
-        let link = Link { client, patience: Duration::MAX, put_off: &|_| {} };
+        let link = Link::quiet(client, Duration::MAX);
         // Only a site that answers, and is not busy, takes a turn.
         let first = Request::new(self.api(client).resource_url()).list(&self.params().limit(1))?;
         match found(link.send(first, |_| Ok(())).await) {
             Ok(Some(())) => {}
-            Ok(None) => return Ok(Fault::missing_crd()),
-            Err(failure) => return Ok(failure.into()),
+            Ok(None) => return Ok(Some(Fault::missing_crd())),
+            Err(failure) => return Ok(Some(failure.into())),
         }
+        let absence = Box::pin(liveness(client)).await.absence();
+        let mut controller_changes = Box::pin(async {
+            tokio::time::sleep(LOOK_AT_LEASE).await;
+            while liveness(client).await.absence().is_some() == absence.is_some() {
+                tokio::time::sleep(LOOK_AT_LEASE).await;
+            }
+        });
         let mut turn = Some(FIRST_LISTS.acquire().await);
         let (mut events, mut listed) = (std::pin::pin!(cluster::events(self.api(client), config)), BTreeSet::new());
         loop {
             let event = tokio::select! {
                 Some(event) = events.next() => event,
-                fault = link.until_dead() => return Ok(fault),
+                fault = link.until_dead() => return Ok(Some(fault)),
+                () = &mut controller_changes => return Ok(None),
             };
             match event {
                 Ok(Event::Init) => listed.clear(),
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                    let (key, row) = (slim::key(&object), Row::of_application(site, &object));
+                    let (key, row) = (slim::key(&object), Row::of_application(site, &object).given(absence.as_deref()));
                     listed.insert(key.clone());
                     if rows.insert(key, row.digest()) != Some(row.digest()) || trouble.is_some() {
                         show(&row)?;
@@ -220,7 +243,7 @@ impl Query {
                 }
                 // The server has let our place in the stream expire, and a new list follows.
                 Err(watcher::Error::WatchError(_)) => {}
-                Err(error) => return Ok(cluster::client_error(error).map_or_else(Fault::Unreachable, fault)),
+                Err(error) => return Ok(Some(cluster::client_error(error).map_or_else(Fault::Unreachable, fault))),
             }
         }
     }

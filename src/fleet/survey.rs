@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::Ipv4Net;
-use serde::de::DeserializeOwned;
 
 use super::{
     Spool, Stored,
     fault::Fault,
     kind::{Kind, Target},
-    link::{Link, found},
+    link::Link,
     steering::Placed,
 };
 use crate::{
@@ -82,18 +81,6 @@ impl Flags {
     }
 }
 
-/// False if the user may not list it.
-pub async fn each_if_allowed<T: DeserializeOwned>(
-    link: Link<'_>,
-    path: &str,
-    take: impl FnMut(T) -> Result<(), Fault>,
-) -> Result<bool, Fault> {
-    match found(link.each(path, take).await) {
-        Err(failure) if failure.is(403) => Ok(false),
-        outcome => Ok(outcome.map(|_| true)?),
-    }
-}
-
 impl Survey {
     pub async fn read(link: Link<'_>, spool: &Spool, edits: &[Edit]) -> Result<Self, Fault> {
         let mut survey = Self::default();
@@ -109,10 +96,10 @@ impl Survey {
             Ok(())
         };
         let kind = Kind::application();
-        if !each_if_allowed(link, &kind.path(None), &mut add).await? {
+        if !link.each_if_allowed(&kind.path(None), &mut add).await? {
             let homes: BTreeSet<_> = edits.iter().map(|edit| edit.target.namespace(link)).collect();
             for home in homes.into_iter().filter(|home| !home.is_empty()) {
-                each_if_allowed(link, &kind.path(Some(home)), &mut add).await?;
+                link.each_if_allowed(&kind.path(Some(home)), &mut add).await?;
             }
             survey.notes.push("you may not list every application, and another may steer these pods too".into());
         }
@@ -121,7 +108,7 @@ impl Survey {
             survey.cnfs.extend(object.project().map(|cnf| (key, cnf.purpose)));
             Ok(())
         };
-        if !each_if_allowed(link, "/apis/apps/v1/deployments", add).await? {
+        if !link.each_if_allowed("/apis/apps/v1/deployments", add).await? {
             (survey.cnfs, survey.flags.are_cnfs_hidden) = (survey.flags.cnfs_in_use.clone(), true);
             survey.notes.push("you may not list Deployments, so each purpose is taken to have a CNF".into());
         }
@@ -129,7 +116,7 @@ impl Survey {
             survey.namespaces.insert(slim::key(&object).name().into(), object.project());
             Ok(())
         };
-        if !each_if_allowed(link, "/api/v1/namespaces", add).await? {
+        if !link.each_if_allowed("/api/v1/namespaces", add).await? {
             survey.notes.push("you may not list namespaces, so no namespaceSelector is taken to match".into());
         }
         Ok(survey)

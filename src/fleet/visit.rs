@@ -13,11 +13,12 @@ use serde::de::IgnoredAny;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
-    Manifest, SITES_AT_ONCE, Site, Spool,
+    LOOK_AT_LEASE, Manifest, SITES_AT_ONCE, Site, Spool,
     fault::Fault,
     kind::{Kind, Target},
     link::Link,
 };
+use crate::cluster::lease::liveness;
 
 /// A healthy site takes this long at most, and saying why it waits would only alarm.
 const USUAL_WAIT: Duration = Duration::from_secs(1);
@@ -52,6 +53,8 @@ pub struct Visit<'a> {
     progress: &'a dyn Progress,
     holdup: RefCell<Option<String>>,
     kinds: RefCell<Vec<Rc<Kind>>>,
+    /// When the Lease last gave no cause for doubt.
+    controller_seen: Cell<Option<Instant>>,
 }
 
 /// The outcomes are in the order of the sites.
@@ -68,8 +71,16 @@ pub async fn visit_all(
             return (position, Outcome::Left);
         }
         let kinds = RefCell::new(vec![Rc::new(Kind::application())]);
-        let visit =
-            Visit { site, spool, slots: &slots, slot: Cell::default(), progress, holdup: RefCell::default(), kinds };
+        let visit = Visit {
+            site,
+            spool,
+            slots: &slots,
+            slot: Cell::default(),
+            progress,
+            holdup: RefCell::default(),
+            kinds,
+            controller_seen: Cell::default(),
+        };
         let outcome = match tokio::time::timeout(timeout, work(&visit)).await {
             Ok(outcome) => outcome.map_err(|fault| fault.to_string()),
             Err(_) => Err(format!(
@@ -129,6 +140,17 @@ impl Visit<'_> {
             drop(slot);
             tokio::time::sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
         }
+    }
+
+    /// Pending while the Lease says that no controller is at work, since a stored status then proves nothing.
+    pub(super) async fn has_controller(&self, link: Link<'_>) -> Result<(), Fault> {
+        if self.controller_seen.get().is_none_or(|seen| seen.elapsed() > LOOK_AT_LEASE) {
+            if let Some(absence) = Box::pin(liveness(link.client)).await.absence() {
+                return Err(Fault::Pending(absence));
+            }
+            self.controller_seen.set(Some(Instant::now()));
+        }
+        Ok(())
     }
 
     /// Nothing, if the site does not have the manifest's kind.

@@ -1,3 +1,56 @@
 //! The logic of the commands that look and change nothing. May use any folder but `cli`.
 
+pub mod check;
 pub mod explain;
+pub mod rules;
+
+use serde::de::DeserializeOwned;
+
+use crate::{
+    cluster::slim,
+    fleet::{Fault, Link},
+    model::Pod,
+};
+
+/// The path of a collection, such as `("/api/v1", "pods")`, in one namespace or in all.
+fn path((root, plural): (&str, &str), namespace: Option<&str>) -> String {
+    namespace.map_or(format!("{root}/{plural}"), |namespace| format!("{root}/namespaces/{namespace}/{plural}"))
+}
+
+const PODS: (&str, &str) = ("/api/v1", "pods");
+const DEPLOYMENTS: (&str, &str) = ("/apis/apps/v1", "deployments");
+const APPLICATIONS: (&str, &str) = ("/apis/batch.sdewan.akraino.org/v1alpha1", "sdewanapplications");
+
+/// How much of a collection the user may list.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Sight {
+    #[default]
+    Everywhere,
+    Home,
+    Nowhere,
+}
+
+/// In every namespace, or else in `home`, as a tenant may.
+async fn each_in_sight<T: DeserializeOwned>(
+    link: Link<'_>,
+    collection: (&str, &str),
+    home: &str,
+    mut take: impl FnMut(T) -> Result<(), Fault>,
+) -> Result<Sight, Fault> {
+    for (namespace, sight) in [(None, Sight::Everywhere), (Some(home), Sight::Home)] {
+        if link.each_if_allowed(&path(collection, namespace), &mut take).await? {
+            return Ok(sight);
+        }
+    }
+    Ok(Sight::Nowhere)
+}
+
+/// The addresses that are the pod's own just now, on any network.
+fn addresses_of(pod: &Pod) -> impl Iterator<Item = std::net::Ipv4Addr> {
+    let secondary = pod.extras.iter().flat_map(|extras| &extras.attachments.addresses).map(|&(_, address)| address);
+    pod.address.into_iter().chain(secondary).filter(|_| !pod.finished && !pod.host_network)
+}
+
+fn projected(object: slim::Pod) -> (crate::model::Key, Pod) {
+    (slim::key(&object), object.project(true))
+}

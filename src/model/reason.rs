@@ -40,6 +40,7 @@ pub enum Reason {
     // Notes on a replica.
     Overloaded,
     RuleAhead,
+    Overridden,
     DestinationNotRouted,
     RestartNeeded,
     UnknownRules,

@@ -38,7 +38,7 @@ pub fn for_application(facts: &Facts, key: &Key, tracked: &Tracked, replicas: &[
     advice.extend(conflicts(facts, key, tracked));
     for &replica in replicas {
         let is_about_packets = |note: &Note| match note.reason.parse() {
-            Ok(Reason::NoRoute | Reason::DestinationNotRouted) => replica.is_ready(),
+            Ok(Reason::NoRoute | Reason::DestinationNotRouted | Reason::Overridden) => replica.is_ready(),
             Ok(Reason::RuleAhead) => may_divert(key, tracked, replica),
             _ => false,
         };
@@ -60,6 +60,7 @@ pub fn for_replica(key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<No
     if let Some(traffic) = tracked.placement.traffic() {
         note(Reason::NoRoute, routed::no_route(replica, traffic.table));
         note(Reason::DestinationNotRouted, routed::uncovered(replica, traffic));
+        note(Reason::Overridden, advice.rules_ahead.get(key).and_then(|rules| overridden(rules, traffic.table)));
     }
     note(Reason::Overloaded, advice.overload.map(overloaded));
     note(Reason::RuleAhead, advice.rules_ahead.get(key).map(|rules| rules_ahead(rules)));
@@ -113,6 +114,19 @@ fn rules_ahead(rules: &[OtherRule]) -> String {
         "Someone else's rules come before ours for a member, and decide for the traffic that they match: {}.",
         joined(rules.iter().map(describe), "; ")
     )
+}
+
+/// A rule with a destination is an exception that someone meant. One with none leaves ours nothing to steer.
+fn overridden(rules: &[OtherRule], table: Table) -> Option<String> {
+    let takes_all = |rule: &Rule| !rule.has_destination() && !rule.is_conditional && !rule.may_use(table);
+    // The kernel's listing hides some conditions, such as the interface in mwan3's rules for all sources.
+    let is_fully_known = |other: &&OtherRule| other.record.is_some() || other.rule.source.prefix_len() > 0;
+    let OtherRule { record, rule } = rules.iter().filter(is_fully_known).find(|other| takes_all(&other.rule))?;
+    let name = record.as_deref().map_or("with no record".into(), |name| excerpt(name, 80));
+    Some(format!(
+        "Someone else's rule {name} ({rule}) takes all of a member's traffic before table {table} is tried. Delete \
+         it, or limit it to some destinations."
+    ))
 }
 
 /// The CNF's own chart puts a rule for table 40 ahead of ours, and that is harmless to one who wants just that.

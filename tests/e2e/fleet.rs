@@ -76,7 +76,7 @@ fn an_unreachable_site_is_waited_for_and_holds_up_no_other() {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ")
-            .contains("hub default web In Sync cnf1 1/1 1/1 edge - - Unreachable")
+            .contains("hub default web In Sync cnf1 1/1 1/1 True edge - - Unreachable")
     );
 
     edge.start_api();

@@ -42,6 +42,17 @@ pub enum Liveness {
     Unknown,
 }
 
+impl Liveness {
+    /// What to say, if no controller is at work.
+    pub fn absence(&self) -> Option<String> {
+        let Self::Stopped { since } = self else { return None };
+        Some(format!(
+            "There has been no controller at work since {since:.0}, so the rules follow no pod and what is steered \
+             cannot be known. Check the controller's pods and their log."
+        ))
+    }
+}
+
 /// A Lease, with the API server's time when it was read.
 struct Sighting {
     lease: Lease,
