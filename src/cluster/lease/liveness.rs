@@ -225,7 +225,9 @@ mod tests {
         atomic::{AtomicI64, Ordering::Relaxed},
     };
 
-    use axum::Router;
+    use axum::{Router, routing::get};
+    use http::StatusCode;
+    use parking_lot::Mutex;
     use serde_json::{Value, json};
 
     use super::*;
@@ -284,5 +286,26 @@ mod tests {
         let (renewing, dead) =
             tokio::join!(verdict(|read| vec![lease(3600 - read, 1, 15)]), verdict(|_| vec![lease(1, 3600, 15)]));
         assert_eq!((renewing, dead.0), ((at_work(), 2), Liveness::Stopped { since: ago(3600) }));
+    }
+
+    #[tokio::test]
+    async fn with_the_right_to_one_lease_alone_it_is_found_and_can_be_marked() {
+        let mut left_behind = lease(60, 60, 15);
+        left_behind["metadata"]["namespace"] = USUAL_NAMESPACE.into();
+        let stored = Arc::new(Mutex::new(left_behind.to_string()));
+        let written = stored.clone();
+        let handlers =
+            get(async move || ([(DATE, DATE_HEADER)], stored.lock().clone())).put(async move |body: String| {
+                written.lock().clone_from(&body);
+                body
+            });
+        let refusing = Router::new().fallback(async || StatusCode::FORBIDDEN);
+        assert_eq!(liveness(&Client::new(refusing.clone(), "default")).await, Liveness::Unknown);
+
+        let path = format!("{}/{PROGRAM}", Lease::url_path(&(), Some(USUAL_NAMESPACE)));
+        let client = Client::new(refusing.route(&path, handlers), "default");
+        assert_eq!(liveness(&client).await, Liveness::Stopped { since: ago(60) });
+        declare_unelected(&client, "default").await;
+        assert_eq!(liveness(&client).await, Liveness::Unknown);
     }
 }
