@@ -1,6 +1,9 @@
 //! The CNF's handlers, quirks included, with no I/O. A request becomes steps, so that a caller can cut it short.
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use serde_json::{Value, json};
 
@@ -110,6 +113,8 @@ pub struct Router {
     pub refused: BTreeSet<Ipv4Addr>,
     /// This many of the kernel's next listings stop after five rules.
     pub short_listings: u32,
+    /// What a GET of each of these paths gets, in place of the truth.
+    pub canned: BTreeMap<&'static str, String>,
     /// Called after each step of a request, before its reply, and after each change through [`super::Cnf::router`].
     pub on_change: Option<Hook>,
     pub(super) uci_lists: Vec<(String, String)>,
@@ -186,6 +191,9 @@ impl Router {
     }
 
     pub fn handle(&self, method: &str, path: &str, body: &str) -> (Vec<Step>, Reply) {
+        if let Some(canned) = self.canned.get(path).filter(|_| method == "GET") {
+            return (Vec::new(), Reply { body: canned.clone(), ..Reply::json(200, Value::Null) });
+        }
         let (steps, reply) = self.dispatch(method, path, body);
         let is_refused = |step: &Step| match step {
             Step::AddRule(rule) | Step::RemoveRule(rule) => self.refused.contains(&rule.source.addr()),

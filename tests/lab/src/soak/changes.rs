@@ -7,9 +7,9 @@ use serde_json::json;
 use super::{
     Soak,
     checks::AwaitedGate,
-    model::{Application, CNFS, LABELS, Model, NAMESPACES, Pod},
+    model::{Application, CNFS, EVERYWHERE, Flow, LABELS, Model, NAMESPACES, Pod, SECOND_TABLE, SOME_RANGES},
 };
-use crate::{app_path, ip};
+use crate::{app_path, cnf::WAN_TABLE, ip};
 
 /// Few, so that addresses are often reused.
 const ADDRESSES: u32 = 90;
@@ -43,7 +43,8 @@ impl Soak {
         self.tally.pod_changes += 1;
         self.site.pod_with(&name, number, pod.changes());
         if pod.gated {
-            let needs = &self.model.wanted_for(&pod) & &self.round.model.wanted_for(&pod);
+            let (mut needs, at_first) = (self.model.policy.ways_of(&pod), self.round.model.policy.ways_of(&pod));
+            needs.retain(|flow, table| at_first.get(flow) == Some(table));
             self.round.gates.push(AwaitedGate::new(name, needs, &self.replicas));
             // Looks closely while the gate is likeliest to open too soon.
             for _ in 0..8 {
@@ -60,9 +61,13 @@ impl Soak {
 
     pub(super) fn relabel_namespace(&mut self) {
         let namespace = self.pick(&NAMESPACES);
-        let joins = !self.model.wan_namespaces.contains(namespace);
+        let joins = !self.model.policy.wan_namespaces.contains(namespace);
         self.update(format!("namespace {namespace} wan={joins}"), |model| {
-            _ = if joins { model.wan_namespaces.insert(namespace) } else { model.wan_namespaces.remove(namespace) }
+            _ = if joins {
+                model.policy.wan_namespaces.insert(namespace)
+            } else {
+                model.policy.wan_namespaces.remove(namespace)
+            }
         });
         self.tally.edits += 1;
         let labels = json!({"metadata": {"labels": {"wan": joins.then_some("yes")}}});
@@ -70,40 +75,54 @@ impl Soak {
     }
 
     pub(super) fn edit_applications(&mut self) {
-        let names: Vec<_> = self.model.applications.keys().cloned().collect();
+        let names: Vec<_> = self.model.policy.applications.keys().cloned().collect();
         let (name, choice) = (self.pick(&names), self.random.u32(..4));
         if choice < 2 && names.len() < MOST_APPLICATIONS {
             return self.add_application(choice == 0);
         }
-        self.tally.edits += 1;
         if choice == 2 && names.len() > 2 {
-            self.update(format!("delete {name}"), |model| _ = model.applications.remove(&name));
+            self.tally.edits += 1;
+            self.update(format!("delete {name}"), |model| _ = model.policy.applications.remove(&name));
             self.site.delete(&app_path(&name));
             self.round.deleted_applications.push(name);
         } else {
-            let application = self.random_application();
-            self.update(format!("edit {name}"), |model| {
-                _ = model.applications.insert(name.clone(), application.clone())
-            });
-            self.site.patch(&app_path(&name), application.changes());
+            let (other, known) = (self.random_application(), self.model.policy.applications[&name].clone());
+            // Half of the edits keep the pods and change only their ways, which is where the order of writes matters.
+            let same_pods = Application { ranges: other.ranges, table: other.table, ..known };
+            let edited = self.pick(&[other, same_pods]);
+            self.edit_application(&name, edited);
         }
     }
 
-    pub(super) fn add_application(&mut self, with_upstreams_list: bool) {
-        let (name, application) = (self.new_name("app"), self.random_application());
-        self.update(format!("add {name}"), |model| _ = model.applications.insert(name.clone(), application.clone()));
+    pub(super) fn edit_application(&mut self, name: &str, application: Application) {
+        self.set_application("edit", name, &application);
+        self.site.patch(&app_path(name), application.changes());
+    }
+
+    fn set_application(&mut self, verb: &str, name: &str, application: &Application) {
         self.tally.edits += 1;
+        let what = format!("{verb} {name}: {}", application.changes()["spec"]);
+        self.update(what, |model| _ = model.policy.applications.insert(name.into(), application.clone()));
+    }
+
+    pub(super) fn add_application(&mut self, with_upstreams_list: bool) {
+        let (name, mut application) = (self.new_name("app"), self.random_application());
+        if with_upstreams_list {
+            (application.ranges, application.table) = (EVERYWHERE, WAN_TABLE);
+        }
+        self.set_application("add", &name, &application);
         if !with_upstreams_list {
             return self.site.app_with(&name, application.changes());
         }
         self.count_fault("list of upstream's to take over");
-        let alone = Model { applications: [(name.clone(), application.clone())].into(), ..self.model.clone() };
-        let stale = ip(5000 + self.serial);
-        self.round.released.insert((application.cnf, stale));
-        for (_, replica) in self.replicas.iter().filter(|(cnf, _)| *cnf == application.cnf) {
-            replica.between_writes(|router| {
-                router.add_list(&name, alone.wanted_on(application.cnf).into_iter().chain([stale]))
-            });
+        let (cnf, mut alone) = (application.cnf, self.model.clone());
+        alone.policy.applications.retain(|other, _| *other == name);
+        let listed: Vec<_> = alone.members(cnf).into_keys().chain([ip(5000 + self.serial)]).collect();
+        let flows = listed.iter().flat_map(|&address| Flow::all_from(cnf, address));
+        self.round.allowed.add(flows.map(|flow| (flow, WAN_TABLE)).collect());
+        self.round.allowed.note(&self.model);
+        for (_, replica) in self.replicas.iter().filter(|(of, _)| *of == cnf) {
+            replica.between_writes(|router| router.add_list(&name, listed.clone()));
         }
         self.site.app_with(&name, application.changes());
         // An edit could move the application off this CNF, and a second list would block the file generation's store.
@@ -136,27 +155,23 @@ impl Soak {
     /// Call before the cluster is changed, so that what may lose its rule is known first.
     fn update(&mut self, what: String, change: impl FnOnce(&mut Model)) {
         self.tell(what);
-        self.round.history.push(self.model.clone());
         change(&mut self.model);
-        // The controller may see the pods of one moment beside the applications of another, and steer by that briefly.
-        let (now, wanted) = (&self.model, self.model.wanted());
-        for earlier in &self.round.history {
-            for (pods, rest) in [(earlier, now), (now, earlier)] {
-                self.round.released.extend(&Model { pods: pods.pods.clone(), ..rest.clone() }.wanted() - &wanted);
-            }
-        }
+        self.round.allowed.note(&self.model);
         for gate in &mut self.round.gates {
             gate.narrow(&self.model);
         }
     }
 
-    fn random_application(&mut self) -> Application {
+    pub(super) fn random_application(&mut self) -> Application {
+        let is_plain = self.random.bool();
         Application {
             cnf: self.pick(&CNFS),
             label: self.pick(&LABELS),
             negated: self.random.bool(),
             namespace: self.pick(&[Some("default"), Some("shop"), None, None]),
             secondary: self.random.u32(..4) == 0,
+            ranges: if is_plain { EVERYWHERE } else { self.pick(&SOME_RANGES) },
+            table: if is_plain || self.random.bool() { WAN_TABLE } else { SECOND_TABLE },
         }
     }
 
@@ -171,6 +186,6 @@ impl Soak {
 
     fn new_name(&mut self, prefix: &str) -> String {
         self.serial += 1;
-        format!("{prefix}{}", self.serial)
+        format!("{prefix}{:06}", self.serial)
     }
 }

@@ -1,7 +1,7 @@
 //! The soak's invariants.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -10,29 +10,35 @@ use serde_json::Value;
 
 use super::{
     Round, Soak,
-    model::{Model, Steering},
+    model::{Flow, Model, Ways},
+    overload::QUIET_ADDRESS,
+    ways::{source, turns},
 };
-use crate::{PATIENCE, Replica, app_path, cnf::Change, ip, pod_path};
+use crate::{
+    PATIENCE, Replica, app_path,
+    cnf::{ALL, MAIN_TABLE, Router},
+    ip, pod_path,
+};
 
 const STEERED: &str = "sdewan.akraino.org/steered";
 
-/// A new gated pod, and the rules that must be there before it is let go.
+/// A new gated pod, and the ways that its packets must take before it is let go.
 pub struct AwaitedGate {
     pod: String,
-    needs: Vec<(Steering, Rc<Replica>)>,
+    needs: Vec<(Flow, u32, Rc<Replica>)>,
 }
 
 impl AwaitedGate {
-    pub fn new(pod: String, needs: BTreeSet<Steering>, replicas: &[(&'static str, Rc<Replica>)]) -> Self {
-        let on_each = |need: Steering| {
-            replicas.iter().filter(move |(cnf, _)| *cnf == need.0).map(move |(_, it)| (need, it.clone()))
+    pub fn new(pod: String, needs: Ways, replicas: &[(&'static str, Rc<Replica>)]) -> Self {
+        let on_each = |(flow, table): (Flow, u32)| {
+            replicas.iter().filter(move |(cnf, _)| *cnf == flow.cnf).map(move |(_, it)| (flow, table, it.clone()))
         };
         Self { pod, needs: needs.into_iter().flat_map(on_each).collect() }
     }
 
     pub fn narrow(&mut self, model: &Model) {
-        let still = model.pods.get(&self.pod).map(|pod| model.wanted_for(pod)).unwrap_or_default();
-        self.needs.retain(|(need, _)| still.contains(need));
+        let still = model.pods.get(&self.pod).map(|pod| model.policy.ways_of(pod)).unwrap_or_default();
+        self.needs.retain(|(flow, table, _)| still.get(flow) == Some(table));
     }
 }
 
@@ -51,7 +57,7 @@ fn is_open(pod: &Value) -> bool {
 impl Soak {
     /// A gate does not wait for a replica that is not ready.
     pub(super) fn excuse_from_gates(&mut self, replica: &Rc<Replica>) {
-        self.round.gates.iter_mut().for_each(|gate| gate.needs.retain(|(_, other)| !Rc::ptr_eq(other, replica)));
+        self.round.gates.iter_mut().for_each(|gate| gate.needs.retain(|(.., other)| !Rc::ptr_eq(other, replica)));
     }
 
     pub(super) fn check_gates(&mut self) {
@@ -65,23 +71,42 @@ impl Soak {
                 continue;
             }
             self.tally.gates_checked += 1;
-            for ((_, address), replica) in gate.needs {
-                // A fault may have taken the rule again since.
+            for (flow, table, replica) in gate.needs {
                 let kernel = &replica.router().kernel;
-                let mut in_round = kernel.history.iter().rev().take_while(|it| it.at >= self.round.began);
-                if !kernel.steers(address) && !in_round.any(|it| it.address == address) {
-                    self.tally.early_gates.push(format!("{} before {address} on {}", gate.pod, replica.pod));
+                if kernel.table_for(flow.source, flow.destination) == table {
+                    continue;
+                }
+                // A fault may have taken the rule again since.
+                let edits = kernel.edits.iter().filter(|edit| source(&edit.rule) == flow.source);
+                if !turns(flow.cnf, edits, self.round.began).iter().any(|turn| turn.flow == flow && turn.from == table)
+                {
+                    self.tally
+                        .early_gates
+                        .push(format!("{} before {flow:?} took {table} on {}", gate.pod, replica.pod));
                 }
             }
         }
     }
 
     pub(super) fn check_history(&mut self, cnf: &'static str, replica: &Replica) {
-        let began = self.round.began;
-        for lost in replica.router().kernel.history.iter().filter(|it| it.at >= began && it.change == Change::Removed) {
-            if !self.round.released.contains(&(cnf, lost.address)) {
-                self.tally.gaps.push(format!("{} on {} at {:.3?}", lost.address, replica.pod, lost.at - began));
-            }
+        let (began, mut by_address) = (self.round.began, BTreeMap::<_, Vec<_>>::new());
+        for &edit in &replica.router().kernel.edits {
+            by_address.entry(source(&edit.rule)).or_default().push(edit);
+        }
+        by_address.retain(|&address, edits| address != ip(QUIET_ADDRESS) && edits.iter().any(|edit| edit.at >= began));
+        for edits in by_address.values() {
+            let turns: Vec<_> = turns(cnf, edits, began).into_iter().filter(|turn| !turn.is_excused).collect();
+            self.tally.turns_checked += turns.len() as u32;
+            let Some(turn) = turns.iter().find(|turn| !self.round.allowed.allows(turn.flow, turn.to)) else { continue };
+            let in_round = edits.iter().filter(|edit| edit.at >= began);
+            let story = in_round.map(|edit| format!("\n    {:.3?} {:?} {}", edit.at - began, edit.change, edit.rule));
+            let (Flow { source, destination, .. }, story) = (turn.flow, story.collect::<String>());
+            let (from, to, at) = (turn.from, turn.to, turn.at - began);
+            let found = if to == MAIN_TABLE { &mut self.tally.gaps } else { &mut self.tally.third_ways };
+            found.push(format!(
+                "{source} to {destination} on {} went from {from} to {to} at {at:.3?}{story}",
+                replica.pod
+            ));
         }
         self.tally.overlapping_writes += replica.take_overlaps();
         self.tally.writes += replica.take_requests().iter().filter(|request| request.is_write()).count();
@@ -89,6 +114,7 @@ impl Soak {
 
     pub(super) fn settle_and_check(&mut self) {
         self.heal();
+        self.heal_api();
         let (deadline, mut calm_since) = (Instant::now() + PATIENCE, Instant::now());
         // A controller that has just started may still act on the round's changes, so the calm must last.
         while calm_since.elapsed() < Duration::from_millis(1500) {
@@ -119,37 +145,50 @@ impl Soak {
     fn wrong_at_rest(&self) -> Vec<String> {
         let mut wrong = Vec::new();
         for (cnf, replica) in &self.replicas {
-            let (wanted, router) = (self.model.wanted_on(cnf), replica.router());
-            let ours = router.recorded(|name| name.starts_with("sdewansync_"));
-            for address in &wanted | &router.kernel.steered() {
-                let priorities = router.kernel.priorities(address);
-                if !wanted.contains(&address) || !matches!(priorities[..], [0..220]) || !ours.contains(&address) {
-                    wrong.push(format!(
-                        "{address} on {} has {priorities:?}; wanted: {}",
-                        replica.pod,
-                        wanted.contains(&address)
-                    ));
-                }
-            }
-            wrong.extend(
-                (wanted.is_empty() && router.record_count() > 0).then(|| format!("{} has records", replica.pod)),
-            );
+            let router = replica.router();
+            wrong.extend(self.wrong_rules(cnf, &router).into_iter().map(|what| format!("{}: {what}", replica.pod)));
             wrong.extend(
                 (!router.recorded(|name| name.starts_with("app")).is_empty())
                     .then(|| format!("{} has upstream's list", replica.pod)),
             );
         }
-        for name in self.model.applications.keys() {
+        for name in self.model.policy.applications.keys() {
             let status = self.site.status(name);
             wrong.extend((status["state"] != "In Sync").then(|| format!("{name} says {}", status["message"])));
         }
         let lingering = self.round.deleted_applications.iter().filter(|name| self.site.get(&app_path(name)).is_some());
         wrong.extend(lingering.map(|name| format!("{name} is still there")));
-        for (name, pod) in self.model.pods.iter().filter(|(_, pod)| pod.gated && !self.model.wanted_for(pod).is_empty())
+        for (name, pod) in
+            self.model.pods.iter().filter(|(_, pod)| pod.gated && !self.model.policy.ways_of(pod).is_empty())
         {
             let found = self.site.get(&pod_path(name)).unwrap_or_default();
             let is_told = annotation(&found).split(',').next() == Some(&ip(pod.number).to_string());
             wrong.extend((!is_open(&found) || !is_told).then(|| format!("{name} is still held back")));
+        }
+        wrong
+    }
+
+    fn wrong_rules(&self, cnf: &'static str, router: &Router) -> Vec<String> {
+        let (members, ways) = (self.model.members(cnf), self.model.policy.ways(&self.model.pods));
+        let ours = router.recorded(|name| name.starts_with("sdewansync_"));
+        let addresses: BTreeSet<_> = router.kernel.all().iter().map(source).chain(members.keys().copied()).collect();
+        let mut wrong = Vec::from_iter((members.is_empty() && router.record_count() > 0).then(|| "has records".into()));
+        for address in addresses {
+            let (rules, applications) = (Vec::from_iter(router.kernel.rules_of(address)), members.get(&address));
+            let flows = Flow::all_from(cnf, address);
+            let wanted = flows.map(|flow| ways.get(&flow).copied().unwrap_or(MAIN_TABLE));
+            // At most one rule for each range that its applications name, and all of them ahead of strongSwan's.
+            let mut named: BTreeSet<_> =
+                applications.into_iter().flatten().flat_map(|it| [it.ranges.0, it.ranges.1]).flatten().collect();
+            let is_tidy = rules.iter().all(|it| it.priority < 220 && named.remove(&it.destination.unwrap_or(ALL)));
+            if flows.map(|flow| router.kernel.table_for(address, flow.destination)) != wanted
+                || !is_tidy
+                || !ours.contains(&address)
+            {
+                let rules: Vec<_> = rules.iter().map(ToString::to_string).collect();
+                wrong
+                    .push(format!("{address} has {rules:?}; wanted {wanted:?}; recorded: {}", ours.contains(&address)));
+            }
         }
         wrong
     }

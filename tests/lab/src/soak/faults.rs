@@ -1,12 +1,16 @@
 //! What goes wrong in the soak. An outage lasts until the next fault on that replica, or the end of the round.
 
-use std::{rc::Rc, thread::sleep, time::Duration};
+use std::{
+    rc::Rc,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
-use super::{Soak, options};
+use super::{Soak, model::SECOND_TABLE, options};
 use crate::{
-    Controller, Replica,
-    cnf::{LISTS, Nonsense, SINGLE_RULES},
-    until, until_it,
+    Controller, Replica, SlowWebhook,
+    cnf::{LISTS, Nonsense, Route, SINGLE_RULES, WAN_TABLE},
+    ip, until, until_it,
 };
 
 impl Soak {
@@ -15,7 +19,7 @@ impl Soak {
         let (cnf, replica) = self.replicas[position].clone();
         self.tell(format!("fault on {}:", replica.pod));
         heal(&replica);
-        let kind = match self.random.u32(..60) {
+        let kind = match self.random.u32(..70) {
             0..6 => {
                 replica.stop();
                 "replica unreachable"
@@ -35,12 +39,13 @@ impl Soak {
                 "container restart"
             }
             23..26 => {
-                replica.router().kernel.restart_mwan3();
+                replica.router().restart_mwan3();
                 "mwan3 restart"
             }
             26..31 => {
-                let lost: Vec<_> = replica.steered().into_iter().filter(|_| self.random.u32(..4) == 0).collect();
-                lost.into_iter().for_each(|address| replica.router().kernel.lose(address));
+                let mut lost = replica.router().kernel.all();
+                lost.retain(|_| self.random.u32(..4) == 0);
+                replica.router().kernel.lose_if(|rule| lost.contains(rule));
                 "rules lost"
             }
             31..34 => {
@@ -85,6 +90,25 @@ impl Soak {
                 self.site.serves_applications();
                 "API server outage"
             }
+            60..63 => {
+                self.slow_api.set_delay(Duration::from_millis(self.random.u64(500..6000)));
+                self.churn_for(Duration::from_secs(3));
+                "slow API writes"
+            }
+            63..65 => {
+                self.slow_tenant.set_delay(SlowWebhook::HANG);
+                "hung webhook in one namespace"
+            }
+            65..68 => {
+                replica.router().short_listings = 1;
+                self.churn_for(Duration::from_secs(1));
+                "short kernel listing"
+            }
+            68..70 => {
+                let addresses = self.model.members(cnf).into_keys().chain((0..90).map(ip));
+                replica.router().refused = addresses.filter(|_| self.random.u32(..10) == 0).collect();
+                "writes refused for some addresses"
+            }
             // With an election these two wait for the lease to expire, so they are rarer there.
             48 if self.elects => self.freeze_leader(),
             49.. if !self.elects && self.random.u32(..4) > 0 => self.replace_leader(false),
@@ -101,6 +125,20 @@ impl Soak {
 
     pub(super) fn heal(&self) {
         self.replicas.iter().for_each(|(_, replica)| heal(replica));
+    }
+
+    /// Slow writes last until the end of the round.
+    pub(super) fn heal_api(&self) {
+        [&self.slow_api, &self.slow_tenant].into_iter().for_each(|webhook| webhook.set_delay(Duration::ZERO));
+    }
+
+    fn churn_for(&mut self, time: Duration) {
+        let start = Instant::now();
+        while start.elapsed() < time {
+            self.churn();
+            self.check_gates();
+            sleep(Duration::from_millis(200));
+        }
     }
 
     fn leader(&self) -> usize {
@@ -141,6 +179,10 @@ fn heal(replica: &Replica) {
     replica.resume();
     replica.hang(false);
     replica.talk(None);
+    let mut router = replica.router();
+    router.refused.clear();
+    router.routes.add(WAN_TABLE, Route::default_by("net1"));
+    router.routes.add(SECOND_TABLE, Route::default_by("net2"));
 }
 
 /// With their rules, which is a loss by a fault and not by the controller.

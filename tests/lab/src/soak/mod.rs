@@ -5,9 +5,11 @@ mod changes;
 mod checks;
 mod faults;
 mod model;
+mod overload;
+mod ways;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fmt,
     path::Path,
     rc::Rc,
@@ -15,12 +17,16 @@ use std::{
 };
 
 use checks::AwaitedGate;
-use model::{CNFS, Model, NAMESPACES, SECONDARY_RANGE, Steering};
+use model::{CNFS, Model, NAMESPACES, SECOND_TABLE, SECONDARY_RANGE};
+use ways::AllowedWays;
 
 use crate::{
-    Cluster, Controller, Replica, Site,
-    cnf::{Costs, Generation, Options},
+    Cluster, Controller, Replica, Site, SlowWebhook,
+    cnf::{Costs, Generation, Options, WAN_TABLE},
 };
+
+/// One round in this many is an overload.
+const OVERLOAD_EVERY: u32 = 6;
 
 #[derive(Default)]
 pub struct Tally {
@@ -30,7 +36,11 @@ pub struct Tally {
     pub faults: BTreeMap<&'static str, u32>,
     pub writes: usize,
     pub gates_checked: u32,
+    /// How often a write changed the table of a pod's packets to one of the probe addresses.
+    pub turns_checked: u32,
     pub gaps: Vec<String>,
+    pub third_ways: Vec<String>,
+    pub starved: Vec<String>,
     pub wrong_at_rest: Vec<String>,
     pub early_gates: Vec<String>,
     pub overlapping_writes: u32,
@@ -39,6 +49,8 @@ pub struct Tally {
 impl Tally {
     pub fn is_clean(&self) -> bool {
         self.gaps.is_empty()
+            && self.third_ways.is_empty()
+            && self.starved.is_empty()
             && self.wrong_at_rest.is_empty()
             && self.early_gates.is_empty()
             && self.overlapping_writes == 0
@@ -47,15 +59,18 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { rounds, pod_changes, edits, writes, gates_checked, .. } = self;
+        let Self { rounds, pod_changes, edits, writes, gates_checked, turns_checked, .. } = self;
         writeln!(
             out,
-            "{rounds} rounds: {pod_changes} pod changes, {edits} edits, {writes} CNF writes, {gates_checked} gates"
+            "{rounds} rounds: {pod_changes} pod changes, {edits} edits, {writes} CNF writes, {gates_checked} gates, \
+             {turns_checked} changes of a packet's way"
         )?;
         writeln!(out, "{} faults:", self.faults.values().sum::<u32>())?;
         self.faults.iter().try_for_each(|(kind, count)| writeln!(out, "  {count:5}  {kind}"))?;
         for (title, cases) in [
             ("gaps", &self.gaps),
+            ("packets sent a third way", &self.third_ways),
+            ("quiet applications held up by an overload", &self.starved),
             ("stale, missing or misplaced rules at rest", &self.wrong_at_rest),
             ("gates ahead of their rules", &self.early_gates),
         ] {
@@ -69,6 +84,9 @@ impl fmt::Display for Tally {
 pub struct Soak {
     controllers: Vec<Controller>,
     replicas: Vec<(&'static str, Rc<Replica>)>,
+    /// In front of every write that the controller makes in `default`, and of those in one tenant's namespace.
+    slow_api: SlowWebhook,
+    slow_tenant: SlowWebhook,
     site: Site,
     random: fastrand::Rng,
     elects: bool,
@@ -81,9 +99,7 @@ pub struct Soak {
 struct Round {
     began: Instant,
     model: Model,
-    history: Vec<Model>,
-    /// What was unwanted at some point in the round, and so may lose its rule.
-    released: BTreeSet<Steering>,
+    allowed: AllowedWays,
     deleted_applications: Vec<String>,
     gates: Vec<AwaitedGate>,
     /// What was done, to show if a check fails.
@@ -92,16 +108,9 @@ struct Round {
 
 impl Round {
     fn new(model: &Model) -> Self {
-        let (began, model) = (Instant::now(), model.clone());
-        Self {
-            began,
-            model,
-            history: vec![],
-            released: BTreeSet::new(),
-            deleted_applications: vec![],
-            gates: vec![],
-            story: vec![],
-        }
+        let (began, mut allowed) = (Instant::now(), AllowedWays::default());
+        allowed.note(model);
+        Self { began, model: model.clone(), allowed, deleted_applications: vec![], gates: vec![], story: vec![] }
     }
 }
 
@@ -123,9 +132,15 @@ impl Soak {
         NAMESPACES.into_iter().for_each(|namespace| site.namespace(namespace));
         let both =
             |cnf| [site.cnf_with(cnf, options(cnf)), site.replica(cnf, options(cnf))].map(|it| (cnf, Rc::new(it)));
+        let webhook = |namespace| {
+            let written = ["leases", "sdewanapplications", "sdewanapplications/status", "pods/status", "events"];
+            site.slow_webhook(&written, &[namespace], Duration::ZERO)
+        };
         let mut soak = Self {
             controllers: Vec::new(),
             replicas: CNFS.into_iter().flat_map(both).collect(),
+            slow_api: webhook("default"),
+            slow_tenant: webhook("bank"),
             site,
             random: fastrand::Rng::with_seed(seed),
             elects: seed % 2 == 1,
@@ -135,6 +150,7 @@ impl Soak {
             tally: Tally::default(),
         };
         soak.replicas.iter().for_each(|(_, replica)| replica.require_login());
+        soak.heal();
         soak.controllers = (0..=seed % 2).map(|_| soak.start_controller()).collect();
         (0..30).for_each(|_| soak.add_pod());
         (0..5).for_each(|_| soak.add_application(false));
@@ -143,6 +159,15 @@ impl Soak {
     }
 
     pub fn round(&mut self) {
+        self.tally.rounds += 1;
+        match self.tally.rounds % OVERLOAD_EVERY {
+            0 => self.overload((self.tally.rounds / OVERLOAD_EVERY - 1) as usize),
+            _ => self.mix(),
+        }
+        self.settle_and_check();
+    }
+
+    fn mix(&mut self) {
         // Kubernetes orders events within one kind only, so a round re-selects through one kind.
         let reselect =
             self.pick(&[Self::relabel_pod, Self::edit_applications, Self::relabel_namespace] as &[fn(&mut Self); 3]);
@@ -155,14 +180,13 @@ impl Soak {
             self.check_gates();
             std::thread::sleep(Duration::from_millis(self.random.u64(..40)));
         }
-        self.tally.rounds += 1;
-        self.settle_and_check();
     }
 
     fn start_controller(&self) -> Controller {
         let (elect, ranges) =
             (format!("--leader-elect={}", self.elects), format!("--secondary-cidrs={SECONDARY_RANGE}"));
-        self.site.controller(&["--check-interval=1s", &elect, &ranges])
+        let tables = format!("--routing-tables={WAN_TABLE},{SECOND_TABLE}");
+        self.site.controller(&["--check-interval=1s", &elect, &ranges, &tables])
     }
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {

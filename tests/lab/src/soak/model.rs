@@ -1,21 +1,53 @@
-//! What the soak has put in the cluster, and its own account of what each CNF should steer.
+//! What the soak has put in the cluster, and its own account of the way that each packet should take.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
 };
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use crate::ip;
+use crate::{
+    cnf::{ALL, WAN_TABLE},
+    ip,
+};
 
 pub const CNFS: [&str; 3] = ["cnf1", "cnf2", "cnf3"];
 pub const NAMESPACES: [&str; 3] = ["default", "shop", "bank"];
 pub const LABELS: [&str; 3] = ["web", "api", "db"];
 pub const SECONDARY_RANGE: &str = "10.244.4.0/24";
 const SECONDARY_OFFSET: u32 = 1024;
+pub const SECOND_TABLE: u32 = 2;
 
-#[derive(Clone)]
+const PRIVATE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 8);
+const BRANCH: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 20, 0, 0), 16);
+const OFFICE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 20, 1, 0), 24);
+const SERVER: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 51, 100, 7), 32);
+/// One destination in each of the parts that those ranges cut the addresses into.
+pub const PROBES: [Ipv4Addr; 5] = [
+    Ipv4Addr::new(192, 0, 2, 1),
+    Ipv4Addr::new(10, 1, 0, 1),
+    Ipv4Addr::new(10, 20, 0, 1),
+    Ipv4Addr::new(10, 20, 1, 1),
+    SERVER.addr(),
+];
+
+/// Destinations, and the exclusions from them.
+pub type Ranges = (&'static [Ipv4Net], &'static [Ipv4Net]);
+pub const EVERYWHERE: Ranges = (&[ALL], &[]);
+pub const SOME_RANGES: [Ranges; 7] = [
+    EVERYWHERE,
+    (&[ALL], &[PRIVATE]),
+    (&[ALL], &[OFFICE, SERVER]),
+    (&[PRIVATE], &[]),
+    (&[PRIVATE], &[BRANCH]),
+    (&[BRANCH, SERVER], &[OFFICE]),
+    (&[OFFICE], &[]),
+];
+
+#[derive(Clone, PartialEq)]
 pub struct Pod {
     pub namespace: &'static str,
     pub number: u32,
@@ -35,7 +67,7 @@ impl Pod {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Application {
     pub cnf: &'static str,
     pub label: &'static str,
@@ -43,48 +75,108 @@ pub struct Application {
     /// With none, the namespaces that have the label `wan=yes`.
     pub namespace: Option<&'static str>,
     pub secondary: bool,
+    pub ranges: Ranges,
+    pub table: u32,
 }
 
 impl Application {
     pub fn changes(&self) -> Value {
         let expression =
             json!({"key": "app", "operator": if self.negated { "NotIn" } else { "In" }, "values": [self.label]});
+        let (destinations, excluded) = self.ranges;
         json!({"spec": {
             "cnfPurpose": self.cnf,
             "podSelector": {"matchLabels": null, "matchExpressions": [expression, {"key": "app", "operator": "Exists"}]},
             "appNamespace": self.namespace,
             "namespaceSelector": self.namespace.is_none().then(|| json!({"matchLabels": {"wan": "yes"}})),
             "network": self.secondary.then_some("default/lan"),
+            "destinations": (destinations != [ALL]).then_some(destinations),
+            "excludedDestinations": (!excluded.is_empty()).then_some(excluded),
+            "routingTable": (self.table != WAN_TABLE).then_some(self.table),
         }})
+    }
+
+    pub fn address_of(&self, pod: &Pod) -> Ipv4Addr {
+        ip(pod.number + if self.secondary { SECONDARY_OFFSET } else { 0 })
+    }
+
+    /// The prefix length of the range by which it steers this destination, if it does.
+    fn claim_on(&self, destination: Ipv4Addr) -> Option<u8> {
+        let holding = |ranges: &[Ipv4Net]| ranges.iter().find(|it| it.contains(&destination)).map(Ipv4Net::prefix_len);
+        holding(self.ranges.0).filter(|_| holding(self.ranges.1).is_none())
     }
 }
 
-/// An address on a CNF.
-pub type Steering = (&'static str, Ipv4Addr);
+/// Packets that pass a CNF, from a pod to one of the probes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Flow {
+    pub cnf: &'static str,
+    pub source: Ipv4Addr,
+    pub destination: Ipv4Addr,
+}
 
-#[derive(Clone, Default)]
-pub struct Model {
-    pub pods: BTreeMap<String, Pod>,
+impl Flow {
+    pub fn all_from(cnf: &'static str, source: Ipv4Addr) -> [Self; PROBES.len()] {
+        PROBES.map(|destination| Self { cnf, source, destination })
+    }
+}
+
+/// The table of each flow that is steered. The others take `main`.
+pub type Ways = BTreeMap<Flow, u32>;
+pub type Pods = BTreeMap<String, Pod>;
+
+/// What decides which pods are steered, and how.
+#[derive(Clone, Default, PartialEq)]
+pub struct Policy {
+    /// Their names sort by age.
     pub applications: BTreeMap<String, Application>,
     pub wan_namespaces: BTreeSet<&'static str>,
 }
 
-impl Model {
-    pub fn wanted_for(&self, pod: &Pod) -> BTreeSet<Steering> {
-        let selects = |application: &&Application| {
+impl Policy {
+    /// The oldest first.
+    pub fn selecting(&self, pod: &Pod) -> impl Iterator<Item = &Application> {
+        self.applications.values().filter(|application| {
             let in_reach =
                 application.namespace.map_or(self.wan_namespaces.contains(pod.namespace), |it| it == pod.namespace);
             in_reach && !pod.finished && (application.label == pod.label) != application.negated
-        };
-        let steering = |it: &Application| (it.cnf, ip(pod.number + if it.secondary { SECONDARY_OFFSET } else { 0 }));
-        self.applications.values().filter(selects).map(steering).collect()
+        })
     }
 
-    pub fn wanted(&self) -> BTreeSet<Steering> {
-        self.pods.values().flat_map(|pod| self.wanted_for(pod)).collect()
+    /// The narrower range wins, and then the older application.
+    pub fn ways_of(&self, pod: &Pod) -> Ways {
+        let mut claims = BTreeMap::new();
+        for (seniority, application) in self.selecting(pod).enumerate() {
+            for flow in Flow::all_from(application.cnf, application.address_of(pod)) {
+                if let Some(length) = application.claim_on(flow.destination) {
+                    let claim = (length, Reverse(seniority), application.table);
+                    claims.entry(flow).and_modify(|best| *best = claim.max(*best)).or_insert(claim);
+                }
+            }
+        }
+        claims.into_iter().map(|(flow, (.., table))| (flow, table)).collect()
     }
 
-    pub fn wanted_on(&self, cnf: &str) -> BTreeSet<Ipv4Addr> {
-        self.wanted().into_iter().filter(|(on, _)| *on == cnf).map(|(_, address)| address).collect()
+    pub fn ways(&self, pods: &Pods) -> Ways {
+        pods.values().flat_map(|pod| self.ways_of(pod)).collect()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Model {
+    pub pods: Pods,
+    pub policy: Policy,
+}
+
+impl Model {
+    /// Each address that is selected on the CNF, with its applications.
+    pub fn members(&self, cnf: &str) -> BTreeMap<Ipv4Addr, Vec<&Application>> {
+        let mut members = BTreeMap::<_, Vec<_>>::new();
+        for pod in self.pods.values() {
+            for application in self.policy.selecting(pod).filter(|application| application.cnf == cnf) {
+                members.entry(application.address_of(pod)).or_default().push(application);
+            }
+        }
+        members
     }
 }
