@@ -5,12 +5,13 @@ use std::{path::Path, time::Duration};
 use lab::{
     Cluster, Controller, Program, Replica, Site, block_on,
     cluster::{ADMIN_TOKEN, write_kubeconfig},
-    cnf::Change,
+    cnf::{Change, MAIN_TABLE, WAN_TABLE},
     ip, pod_path, running_container, until,
 };
 use serde_json::{Value, json};
 
 const SAMPLE: &str = "config/samples/application.yaml";
+const SPLIT_TUNNEL: &str = "config/samples/split-tunnel.yaml";
 const STEERED: &str = "sdewan.akraino.org/steered";
 
 struct Stage {
@@ -58,12 +59,9 @@ fn show(program: &Program, name: &str, arguments: &str) -> bool {
 impl Stage {
     fn show_rules(&self, numbers: impl IntoIterator<Item = u32>) {
         self.cnf.steers(numbers);
-        println!("The CNF's rules:{}", if self.cnf.steered().is_empty() { " none" } else { "" });
-        self.cnf
-            .router()
-            .kernel
-            .rules()
-            .for_each(|(priority, address)| println!("  {priority}: from {address} lookup 40"));
+        let rules = self.cnf.router().kernel.all();
+        println!("The CNF's rules:{}", if rules.is_empty() { " none" } else { "" });
+        rules.iter().for_each(|rule| println!("  {rule}"));
     }
 
     fn kubectl(&self, arguments: &str) {
@@ -118,9 +116,27 @@ fn one_site(stage: &Stage) {
     stage.show_rules([1, 4, 5]);
     cnf.never_dropped([1, 4, 5]);
 
-    heading("The application is deleted. Until now the controller took no running pod's rule");
+    split_tunnel(stage);
+
+    heading("The first application is deleted. Until now the controller took none of its running pods' rules");
     stage.kubectl(&format!("delete -f {SAMPLE}"));
     stage.show_rules([]);
+}
+
+fn split_tunnel(stage: &Stage) {
+    let Stage { site, cnf, .. } = stage;
+    heading("A second application steers only its pod's traffic to the branch ranges, less one subnet");
+    site.pod_with("billing", 6, json!({"metadata": {"labels": {"app": "billing"}}}));
+    stage.kubectl(&format!("apply -f {SPLIT_TUNNEL}"));
+    site.reports("split-tunnel", "InSync");
+    stage.show_rules([1, 4, 5]);
+    for (destination, table) in [("10.20.1.1", WAN_TABLE), ("10.20.99.1", MAIN_TABLE), ("203.0.113.1", MAIN_TABLE)] {
+        assert_eq!(cnf.router().kernel.table_for(ip(6), destination.parse().unwrap()), table);
+        println!("From {} to {destination}: {}", ip(6), if table == WAN_TABLE { "steered" } else { "not steered" });
+    }
+    assert!(show(&site.binary(), "sdewan-sync", "explain billing"));
+    stage.kubectl(&format!("delete -f {SPLIT_TUNNEL}"));
+    cnf.never_dropped([1, 4, 5]);
 }
 
 fn many_sites(stages: &[Stage], program: &Program) {
