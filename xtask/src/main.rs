@@ -150,7 +150,7 @@ fn main() {
             println!("Left out: the tests with a real kubelet and packets. As root, run `cargo xtask test --node`.");
         }
         Task::Soak { seed, minutes } => exit(i32::from(!soak(seed, minutes))),
-        Task::Bench(args) => bench::run(&build(true), &args),
+        Task::Bench(args) => exit(i32::from(!bench::run(&args.binary.clone().unwrap_or_else(|| build(true)), &args))),
         Task::BenchNode(bench) => bench.run(&prepare_node(false)),
         Task::Dist { repository } => dist::run(&dist::static_binary(), &repository),
         Task::Generate => generate::run(&build(false)),

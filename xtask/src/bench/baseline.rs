@@ -8,7 +8,7 @@ use std::{
 
 use lab::{
     block_on,
-    cnf::{Change, Cnf, LISTS, Options},
+    cnf::{Change, Cnf, LISTS, Options, SINGLE_RULES},
     ip, until_it,
 };
 use reqwest::{Client, Method};
@@ -44,6 +44,22 @@ pub fn floor(cnf: &Cnf, numbers: Range<u32>) -> f64 {
     let floor = millis(start, moment(cnf, ip(numbers.end - 1), Change::Steered));
     request(&connection, Method::DELETE, "floor", None);
     floor
+}
+
+/// One POST of a rule with a destination, on an open and idle connection, until its reply.
+pub fn one_rule(cnf: &Cnf) -> f64 {
+    let (client, base) = cnf.client();
+    let time = |request: reqwest::RequestBuilder| {
+        let start = Instant::now();
+        block_on(async { request.send().await?.error_for_status()?.bytes().await }).unwrap();
+        millis(start, Instant::now())
+    };
+    time(client.get(format!("{base}{LISTS}")));
+    std::thread::sleep(IDLE);
+    let rule = json!({"name": "floor", "src": ip(20_000), "dst": "10.0.0.0/8", "prio": "168", "table": "40"});
+    let write = time(client.post(format!("{base}{SINGLE_RULES}")).body(rule.to_string()));
+    time(client.delete(format!("{base}{SINGLE_RULES}/floor")));
+    write
 }
 
 pub struct Baseline {

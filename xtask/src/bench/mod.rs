@@ -4,68 +4,60 @@
 
 mod baseline;
 mod chart;
+mod destinations;
+mod extremes;
 mod feed;
 mod fleet;
 mod node;
+mod overload;
+mod rest;
+mod results;
 mod scale;
 mod steering;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Instant,
+};
 
-use comfy_table::{Table, presets};
-use serde_json::{Value, json};
+use clap::ValueEnum;
+use results::Results;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Steer,
     Churn,
     Rollout,
+    Overload,
+    Destinations,
     Memory,
+    Extremes,
+    Rest,
     Scale,
     Fleet,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The parts to run [default: all, in about 15 minutes]
+    /// The parts to run [default: all]
     #[arg(value_enum)]
     parts: Vec<Part>,
+
+    /// Measure this program, and build none
+    #[arg(long, value_name = "PATH")]
+    pub binary: Option<PathBuf>,
 
     /// Draw the `steer` part as an SVG chart
     #[arg(long, value_name = "PATH")]
     chart: Option<PathBuf>,
-}
 
-#[derive(Default)]
-struct Results(Vec<Value>);
+    /// Put each part's table in this Markdown page, in place of the one there
+    #[arg(long, value_name = "PATH")]
+    page: Option<PathBuf>,
 
-impl Results {
-    /// `most` is the target, if there is one.
-    fn add(&mut self, measure: impl Into<String>, value: f64, unit: &str, most: Option<f64>, detail: String) {
-        let (measure, value) = (measure.into(), (value * 100.0).round() / 100.0);
-        eprintln!("  {measure}: {value} {unit}  {detail}");
-        let met = most.map(|most| value <= most);
-        self.0.push(
-            json!({"measure": measure, "value": value, "unit": unit, "target": most, "met": met, "detail": detail}),
-        );
-    }
-
-    fn table(&self) -> Table {
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN).set_header(["Measure", "Result", "Target", "Detail"]);
-        for row in &self.0 {
-            let text = |field: &str| row[field].as_str().unwrap().to_owned();
-            let verdict = if row["met"] == true { "" } else { " MISSED" };
-            let target = row["target"].as_f64().map_or(String::new(), |most| format!("{most}{verdict}"));
-            table.add_row([
-                text("measure"),
-                format!("{} {}", row["value"].as_f64().unwrap(), text("unit")),
-                target,
-                text("detail"),
-            ]);
-        }
-        table
-    }
+    /// Write every figure here as JSON
+    #[arg(long, value_name = "PATH")]
+    json: Option<PathBuf>,
 }
 
 fn quantile(mut samples: Vec<f64>, share: f64) -> f64 {
@@ -80,25 +72,43 @@ fn in_parallel(count: u32, work: impl Fn(u32) + Sync) {
     });
 }
 
-pub fn run(binary: &Path, args: &Args) {
-    let mut results = Results::default();
-    for part in
-        <Part as clap::ValueEnum>::value_variants().iter().filter(|it| args.parts.is_empty() || args.parts.contains(it))
-    {
-        eprintln!("{}...", clap::ValueEnum::to_possible_value(part).unwrap().get_name());
-        match part {
-            Part::Steer => {
-                let points = [10, 1000, 3000].map(|members| steering::steer(binary, members, &mut results));
+/// Prints each part's table as the part ends. Returns whether every part ran and met its targets.
+pub fn run(binary: &Path, args: &Args) -> bool {
+    let (binary, mut all) = (binary.canonicalize().expect("cannot find the program to measure"), Results::default());
+    for part in Part::value_variants().iter().filter(|it| args.parts.is_empty() || args.parts.contains(it)) {
+        let (name, start) = (part.to_possible_value().unwrap().get_name().to_owned(), Instant::now());
+        eprintln!("{name}...");
+        let mut results = Results::default();
+        results.attempt(&name, |results| part.run(&binary, args, results));
+        eprintln!("  took {:.0?}", start.elapsed());
+        println!("<!-- {name} -->\n{}\n", results.table());
+        args.page.iter().for_each(|page| _ = all.attempt("Writing the page", |_| results.write_to(page, &name)));
+        all.0.extend(results.0);
+        let json = serde_json::json!({"results": all.0}).to_string();
+        args.json.iter().for_each(|path| std::fs::write(path, &json).unwrap());
+    }
+    all.are_met()
+}
+
+impl Part {
+    fn run(self, binary: &Path, args: &Args, results: &mut Results) {
+        match self {
+            Self::Steer => {
+                let steer = |members| {
+                    results.attempt(&format!("Among {members}"), |results| steering::steer(binary, members, results))
+                };
+                let points: Vec<_> = [10, 1000, 3000].into_iter().filter_map(steer).collect();
                 args.chart.iter().for_each(|path| chart::draw(path, &points));
             }
-            Part::Churn => steering::churn(binary, &mut results),
-            Part::Rollout => {
-                [100, 1000].into_iter().for_each(|members| steering::rollout(binary, members, &mut results))
-            }
-            Part::Memory => scale::memory_and_rest(binary, &mut results),
-            Part::Scale => scale::synthetic(binary, &mut results),
-            Part::Fleet => fleet::run(binary, &mut results),
+            Self::Churn => steering::churn(binary, results),
+            Self::Rollout => [100, 1000].into_iter().for_each(|members| steering::rollout(binary, members, results)),
+            Self::Overload => overload::run(binary, results),
+            Self::Destinations => destinations::run(binary, results),
+            Self::Memory => scale::memory(binary, results),
+            Self::Extremes => extremes::run(binary, results),
+            Self::Rest => rest::run(binary, results),
+            Self::Scale => scale::synthetic(binary, results),
+            Self::Fleet => fleet::run(binary, results),
         }
     }
-    println!("{}\n\n{}", results.table(), json!({"results": results.0}));
 }

@@ -1,11 +1,16 @@
-//! Memory and processor time as the cluster grows, and what is done at rest.
+//! Memory and processor time as the cluster grows.
 
-use std::{path::Path, sync::Arc, thread::sleep, time::Duration};
+use std::{
+    path::Path,
+    sync::Arc,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lab::{
     Cluster, Controller, Program, Site,
-    cnf::{Cnf, KERNEL, Options},
+    cnf::{Cnf, LISTS, Options},
     manifest_of_app, manifest_of_pod,
 };
 use serde_json::{Value, json};
@@ -18,6 +23,8 @@ use super::{
 };
 
 const KUBECONFIG: &str = "kubeconfig";
+/// For the whole of one synthetic cluster.
+const PATIENCE: Duration = Duration::from_secs(420);
 const NAMESPACES: u32 = 100;
 /// Keeps each CNF at a size that the real one can serve.
 const APPLICATIONS_PER_CNF: u32 = 100;
@@ -30,7 +37,7 @@ fn bulk(app: u32) -> Value {
     json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "example/app:1", "env": env}]}})
 }
 
-pub fn memory_and_rest(binary: &Path, results: &mut Results) {
+pub fn memory(binary: &Path, results: &mut Results) {
     let site = Site::new(Cluster::start(), binary);
     let cnf = site.cnf("cnf1");
     site.app_with("web", json!({"spec": {"podSelector": {"matchLabels": {"app": "app-0"}}}}));
@@ -39,29 +46,11 @@ pub fn memory_and_rest(binary: &Path, results: &mut Results) {
         cnf.steers(0..members);
         site.reports("web", "InSync");
         cnf.rests();
-        (controller.process.peak_memory().unwrap(), controller)
+        controller.process.peak_memory().unwrap()
     };
-    results.add("Peak RSS, idle", peak(0).0, "MiB", Some(16.0), "one CNF, one application".into());
+    results.add("Peak RSS, idle", peak(0), "MiB", Some(16.0), "one CNF, one application".into());
     in_parallel(10_000, |n| site.pod_with(&format!("pod-{n}"), n, bulk(if n < 1000 { 0 } else { n / 20 })));
-    let (memory, _controller) = peak(1000);
-    results.add("Peak RSS, 10,000 pods", memory, "MiB", Some(24.0), "1,000 of them members".into());
-
-    const CHECKS: u32 = 20;
-    let versions = || {
-        let lists =
-            [lab::cluster::APPLICATIONS, "/api/v1/namespaces/default/events"].map(|path| site.get(path).unwrap());
-        let objects = lists.iter().flat_map(|list| list["items"].as_array().unwrap());
-        objects.map(|object| object["metadata"]["resourceVersion"].to_string()).collect::<Vec<_>>()
-    };
-    let before = versions();
-    cnf.take_requests();
-    sleep(Duration::from_secs(CHECKS.into()));
-    let (writes, reads): (Vec<_>, Vec<_>) =
-        cnf.take_requests().into_iter().partition(|request| request.method != "GET");
-    let changed = versions().iter().filter(|version| !before.contains(version)).count();
-    let detail = format!("to the CNF, status or Events, in {CHECKS} checks");
-    results.add("Writes at rest", (writes.len() + changed) as f64, "writes", Some(0.0), detail);
-    results.add("CNF reads at rest", reads.len() as f64 / f64::from(CHECKS), "a check", Some(4.0), String::new());
+    results.add("Peak RSS, 10,000 pods", peak(1000), "MiB", Some(24.0), "1,000 of them members".into());
 }
 
 pub fn synthetic(binary: &Path, results: &mut Results) {
@@ -126,6 +115,7 @@ struct FedCluster<'a> {
     feed: Arc<Feed>,
     cnfs: Arc<Vec<Cnf>>,
     folder: TempDir,
+    started: Instant,
 }
 
 impl<'a> FedCluster<'a> {
@@ -134,7 +124,7 @@ impl<'a> FedCluster<'a> {
         let start = |_| Cnf::start(Options { floor: 220, ..Options::default() });
         let cnfs: Arc<Vec<_>> = Arc::new((0..applications.div_ceil(APPLICATIONS_PER_CNF)).map(start).collect());
         let feed = Feed::serve(kinds(pods, applications, cnfs.clone()), &folder.path().join(KUBECONFIG));
-        Self { binary, pods, applications, feed, cnfs, folder }
+        Self { binary, pods, applications, feed, cnfs, folder, started: Instant::now() }
     }
 
     fn controller(&self, check_interval: &str) -> Controller {
@@ -146,7 +136,7 @@ impl<'a> FedCluster<'a> {
         let steered = || self.cnfs.iter().map(|cnf| cnf.steered().len()).sum::<usize>();
         loop {
             let before = (steered(), self.feed.events("sdewanapplications"));
-            let_it_work(controller);
+            self.let_it_work(controller);
             if before == (self.pods as usize, self.feed.events("sdewanapplications")) {
                 return;
             }
@@ -157,7 +147,7 @@ impl<'a> FedCluster<'a> {
     /// Returns the microseconds of CPU for a pod event, and the peak memory. Periodic checks are left out: their cost
     /// does not depend on events.
     fn fill_and_churn(&self) -> (f64, f64) {
-        const REPLACED: u32 = 100;
+        const REPLACED: u32 = 50;
         let controller = self.controller("1h");
         self.rest(&controller);
 
@@ -181,16 +171,17 @@ impl<'a> FedCluster<'a> {
         let controller = self.controller("30s");
         let mut readings = 0;
         while readings < 3 * self.cnfs.len() {
-            let_it_work(&controller);
+            self.let_it_work(&controller);
             let requests = self.cnfs.iter().flat_map(Cnf::take_requests);
-            readings += requests.filter(|request| request.path.ends_with(KERNEL)).count();
+            readings += requests.filter(|request| request.path == LISTS).count();
         }
         self.rest(&controller);
         controller.process.peak_memory().unwrap()
     }
-}
 
-fn let_it_work(controller: &Controller) {
-    sleep(Duration::from_secs(3));
-    assert!(controller.process.peak_memory().is_some(), "the controller exited");
+    fn let_it_work(&self, controller: &Controller) {
+        sleep(Duration::from_secs(3));
+        assert!(controller.process.peak_memory().is_some(), "the controller exited");
+        assert!(self.started.elapsed() < PATIENCE, "the controller has not come to rest in {PATIENCE:?}");
+    }
 }

@@ -26,7 +26,7 @@ const FIRST_NEW: u32 = 10_000;
 const FLOOR_ADDRESS: u32 = 20_000;
 const SAMPLES: u32 = 21;
 
-fn as_measured() -> Options {
+pub fn as_measured() -> Options {
     Options { floor: 220, costs: Costs::MEASURED, ..Options::default() }
 }
 
