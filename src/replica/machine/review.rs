@@ -131,6 +131,7 @@ impl Machine {
 
     fn report_overload(&mut self, now: Instant) {
         let (mut overload, mut oldest) = (Overload { additions: 0, removals: 0, oldest_seconds: 0 }, Duration::ZERO);
+        let answered_until = self.request.as_ref().map_or(now, |request| request.since);
         for (address, entry) in
             self.backlog.entries().filter(|(_, it)| ![Class::Paused, Class::Refused].contains(&it.class))
         {
@@ -140,8 +141,8 @@ impl Machine {
                 &mut overload.removals
             } += 1;
             if entry.cause.source == Source::Pod {
-                // A wait for a replica that was away is no sign of load.
-                oldest = oldest.max(now - entry.cause.since.max(self.link.working_since.unwrap_or(now)));
+                // A wait for a replica that was away, or that has yet to answer, is no sign of load.
+                oldest = oldest.max(answered_until - entry.cause.since.max(self.link.working_since.unwrap_or(now)));
             }
         }
         overload.oldest_seconds = oldest.as_secs();

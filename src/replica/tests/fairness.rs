@@ -71,6 +71,18 @@ fn removals_and_readings_get_their_turn_and_the_overload_is_reported() {
 }
 
 #[test]
+fn a_replica_that_hangs_is_not_called_overloaded() {
+    let mut bench = Bench::steering(Uci, 0..1);
+    bench.want(1, true);
+    assert!(matches!(bench.machine.next(desired(&bench.world), bench.now), Some(Action::Write(_))));
+    while bench.report().fault.is_none() {
+        bench.now += Duration::from_millis(250);
+        bench.machine.next(desired(&bench.world), bench.now);
+        assert_eq!(bench.report().advice.overload, None);
+    }
+}
+
+#[test]
 fn pods_of_one_application_are_steered_in_the_order_in_which_they_came() {
     let mut bench = Bench::steering(File, 0..1);
     let order = [7, 3, 9, 5];
