@@ -56,6 +56,46 @@ fn a_quiet_application_is_steered_confirmed_and_deleted_beside_anothers_churn() 
     }
 }
 
+/// At the real CNF's costs: 20 ms for a request, 0.03 ms more for each record that it holds, and 2.9 ms for a rule.
+fn measured_cost(bench: &Bench, rules: usize) -> Duration {
+    Duration::from_micros((20_000 + 30 * bench.router.record_count() + 2900 * rules) as u64)
+}
+
+#[test]
+fn beside_30_pods_replaced_a_second_a_quiet_pod_waits_at_most_10_times_the_floor() {
+    const QUIET_PERIOD: Duration = Duration::from_millis(197);
+    let mut bench = Bench::steering(Uci, 0..Churn::PODS);
+    bench.app(QUIET, json!({}));
+    bench.settle();
+    let (start, floor) = (bench.now, measured_cost(&bench, 1));
+    let (mut replaced, mut arrived, mut waits) = (0, 0, Vec::new());
+    while waits.len() < 120 {
+        let action = bench.machine.next(desired(&bench.world), bench.now);
+        bench.now += match &action {
+            None => Duration::from_millis(1),
+            Some(Action::Pulse { .. }) => Duration::ZERO,
+            Some(Action::Write(write)) => measured_cost(&bench, write.addresses().len()),
+            Some(_) => measured_cost(&bench, 0),
+        };
+        let outcome = action.map(|action| bench.perform(&action));
+        while start + seconds(1) * replaced / 30 <= bench.now {
+            bench.want(replaced, false);
+            bench.want(replaced + Churn::PODS, true);
+            replaced += 1;
+        }
+        while start + QUIET_PERIOD * arrived <= bench.now {
+            bench.pod(9000 + arrived, &[QUIET]);
+            arrived += 1;
+        }
+        outcome.into_iter().for_each(|outcome| bench.tell(Event::Done(outcome)));
+        while bench.steers(9000 + waits.len() as u32) {
+            waits.push(bench.now - start - QUIET_PERIOD * waits.len() as u32);
+        }
+    }
+    waits.sort();
+    assert!(waits[118] <= floor * 10, "p99 {:?}, floor {floor:?}", waits[118]);
+}
+
 #[test]
 fn removals_and_readings_get_their_turn_and_the_overload_is_reported() {
     let mut churn = Churn::new(File);
