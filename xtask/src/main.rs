@@ -7,7 +7,7 @@ mod generate;
 mod image;
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, exit},
     time::{Duration, Instant},
 };
@@ -45,6 +45,9 @@ enum Task {
         seed: u64,
         #[arg(long, default_value_t = 5.0)]
         minutes: f64,
+        /// Soak this program, and build none
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
     },
     /// Measure the release binary against its targets
     Bench(bench::Args),
@@ -124,11 +127,11 @@ fn test_on_node(filter: &str, debug: bool) -> bool {
     passed
 }
 
-fn soak(seed: u64, minutes: f64) -> bool {
+fn soak(program: &Path, seed: u64, minutes: f64) -> bool {
     // A copy, so that a build during the run does not change the program under test.
-    let folder = tempfile::tempdir_in(build(false).parent().unwrap()).unwrap();
+    let folder = tempfile::tempdir_in(lab::target_folder()).unwrap();
     let binary = folder.path().join("sdewan-sync");
-    std::fs::copy(folder.path().with_file_name("sdewan-sync"), &binary).unwrap();
+    std::fs::copy(program, &binary).unwrap();
     let (mut soak, start) = (Soak::start(&binary, seed), Instant::now());
     while start.elapsed() < Duration::from_secs_f64(minutes * 60.0) && soak.tally.is_clean() {
         soak.round();
@@ -149,7 +152,9 @@ fn main() {
             run(&mut cargo(&["test", "--locked", "--workspace", "--test", "e2e", "--", &filter]));
             println!("Left out: the tests with a real kubelet and packets. As root, run `cargo xtask test --node`.");
         }
-        Task::Soak { seed, minutes } => exit(i32::from(!soak(seed, minutes))),
+        Task::Soak { seed, minutes, binary } => {
+            exit(i32::from(!soak(&binary.unwrap_or_else(|| build(false)), seed, minutes)))
+        }
         Task::Bench(args) => exit(i32::from(!bench::run(&args.binary.clone().unwrap_or_else(|| build(true)), &args))),
         Task::BenchNode(bench) => bench.run(&prepare_node(false)),
         Task::Dist { repository } => dist::run(&dist::static_binary(), &repository),

@@ -90,6 +90,8 @@ pub struct Soak {
     site: Site,
     random: fastrand::Rng,
     elects: bool,
+    /// So that short runs of several seeds cover every kind.
+    first_overload: usize,
     model: Model,
     serial: u32,
     round: Round,
@@ -144,6 +146,7 @@ impl Soak {
             site,
             random: fastrand::Rng::with_seed(seed),
             elects: seed % 2 == 1,
+            first_overload: seed as usize / 2,
             round: Round::new(&model),
             model,
             serial: 0,
@@ -161,7 +164,7 @@ impl Soak {
     pub fn round(&mut self) {
         self.tally.rounds += 1;
         match self.tally.rounds % OVERLOAD_EVERY {
-            0 => self.overload((self.tally.rounds / OVERLOAD_EVERY - 1) as usize),
+            0 => self.overload(self.first_overload + (self.tally.rounds / OVERLOAD_EVERY - 1) as usize),
             _ => self.mix(),
         }
         self.settle_and_check();
