@@ -1,11 +1,16 @@
 //! Peak memory with the largest selectors, pods and CNF replies that are accepted.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use lab::{
     Cluster, Controller, Replica, Site,
     cnf::{KERNEL, LISTS, Options, ROUTES, SINGLE_RULES},
-    ip, until,
+    ip,
 };
 use serde_json::{Map, Value, json};
 
@@ -23,7 +28,7 @@ pub fn run(binary: &Path, results: &mut Results) {
     let replicas = [site.cnf("cnf1"), site.replica("cnf1", Options::default())];
     site.pod("web-0", 0);
     site.app("web");
-    let start = || site.controller(&["--check-interval=1s"]);
+    let start = || site.controller(&["--check-interval=3s"]);
     let mut report = |what: &str, controller: Controller, detail: String| {
         let peak = controller.process.peak_memory().expect("the controller exited");
         results.add(format!("Peak RSS, {what}"), peak, "MiB", Some(LIMIT), detail);
@@ -118,17 +123,26 @@ fn serve_largest_replies(site: &Site, replicas: &[Replica]) {
     for are_ours in [false, true] {
         // A reply past the limit comes first, so that the end of its fault proves that the next was accepted.
         serve([(SINGLE_RULES, filled(r#"{"rules":[*]}"#, LARGEST_REPLY / 4, |_| "{}".into()))].into());
-        until("too many entries are refused", || refusing() == replicas.len());
+        patiently("too many entries are refused", || refusing() == replicas.len());
         serve(largest_replies(are_ours));
-        until("the largest replies are accepted", || refusing() == 0);
+        patiently("the largest replies are accepted", || refusing() == 0);
         for replica in replicas {
             replica.take_requests();
             let mut served = Vec::new();
-            until("they have been read again", || {
+            patiently("they have been read again", || {
                 served.extend(replica.take_requests().into_iter().filter(|it| !it.is_write()).map(|it| it.path));
                 [(LISTS, 2), (ROUTES, 1)].iter().all(|(path, n)| served.iter().filter(|it| it == path).count() >= *n)
             });
         }
     }
     serve(BTreeMap::new());
+}
+
+/// A debug build takes longer over these replies than the lab waits.
+fn patiently(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(150), "waited in vain until {what}");
+        sleep(Duration::from_millis(100));
+    }
 }
