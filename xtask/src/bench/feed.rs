@@ -6,7 +6,7 @@ use axum::{
     Router,
     body::Body,
     extract::{Query, State},
-    http::{Method, Uri},
+    http::{Method, StatusCode, Uri},
 };
 use futures::{StreamExt, stream};
 use lab::cluster::{Context, write_kubeconfig};
@@ -92,22 +92,26 @@ async fn answer(
     uri: Uri,
     Query(query): Query<HashMap<String, String>>,
     body: String,
-) -> Body {
+) -> Result<Body, (StatusCode, String)> {
     let number = |name: &str| query.get(name).and_then(|text| text.parse().ok());
     let object = |kind: &str, name: &str| feed.0[kind].object(name.rsplit('-').next().unwrap().parse().unwrap_or(0));
-    match (method, &uri.path().rsplit('/').collect::<Vec<_>>()[..]) {
+    Ok(match (method, &uri.path().rsplit('/').collect::<Vec<_>>()[..]) {
         (Method::PATCH, ["status", name, kind, ..]) => {
             let mut updated = object(kind, name);
             updated["status"] = serde_json::from_str::<Value>(&body).unwrap()[1]["value"].take();
             feed.0[kind].publish("MODIFIED", updated).into()
         }
-        (Method::GET, [kind, ..]) if query.contains_key("watch") => {
+        (Method::GET, [kind, ..]) if query.contains_key("watch") && feed.0.contains_key(kind) => {
             feed.0[kind].watch(number("resourceVersion").unwrap(), number("timeoutSeconds").unwrap())
         }
         (Method::GET, [kind, ..]) if feed.0.contains_key(kind) => {
             feed.0[kind].page(number("continue").unwrap_or(0), number("limit").unwrap_or(u32::MAX)).into()
         }
-        (Method::GET, [name, kind, ..]) => object(kind, name).to_string().into(),
+        (Method::GET, [name, kind, ..]) if feed.0.contains_key(kind) => object(kind, name).to_string().into(),
+        (Method::GET, _) => {
+            let status = json!({"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404});
+            return Err((StatusCode::NOT_FOUND, status.to_string()));
+        }
         _ => body.into(),
-    }
+    })
 }

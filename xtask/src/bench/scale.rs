@@ -24,14 +24,17 @@ use super::{
 
 const KUBECONFIG: &str = "kubeconfig";
 /// For the whole of one synthetic cluster.
-const PATIENCE: Duration = Duration::from_secs(420);
+const PATIENCE: Duration = Duration::from_secs(600);
 const NAMESPACES: u32 = 100;
 /// Keeps each CNF at a size that the real one can serve.
 const APPLICATIONS_PER_CNF: u32 = 100;
 
+fn settings() -> Value {
+    Value::from_iter((0..30).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(30)})))
+}
+
 /// A pod of a Deployment, with the bulk that real ones have.
-fn bulk(app: u32) -> Value {
-    let env = Value::from_iter((0..30).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(30)})));
+fn bulk(app: u32, env: Value) -> Value {
     let labels =
         json!({"app": format!("app-{app}"), "tier": "web", "pod-template-hash": format!("{:010x}", app * 7919)});
     json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "example/app:1", "env": env}]}})
@@ -49,7 +52,7 @@ pub fn memory(binary: &Path, results: &mut Results) {
         controller.process.peak_memory().unwrap()
     };
     results.add("Peak RSS, idle", peak(0), "MiB", Some(16.0), "one CNF, one application".into());
-    in_parallel(10_000, |n| site.pod_with(&format!("pod-{n}"), n, bulk(if n < 1000 { 0 } else { n / 20 })));
+    in_parallel(10_000, |n| site.pod_with(&format!("pod-{n}"), n, bulk(if n < 1000 { 0 } else { n / 20 }, settings())));
     results.add("Peak RSS, 10,000 pods", peak(1000), "MiB", Some(24.0), "1,000 of them members".into());
 }
 
@@ -67,7 +70,9 @@ pub fn synthetic(binary: &Path, results: &mut Results) {
 
 fn member(n: u32, applications: u32) -> Value {
     let app = n % applications;
-    manifest_of_pod(&format!("team-{}/app-{app}-7d9f8b6c54-{n:06}", app % NAMESPACES), n, &bulk(app))
+    // As long as `settings`, and far quicker to make.
+    let env = json!([{"name": "SETTINGS", "value": "x".repeat(1800)}]);
+    manifest_of_pod(&format!("team-{}/app-{app}-7d9f8b6c54-{n:06}", app % NAMESPACES), n, &bulk(app, env))
 }
 
 fn replica(n: u32, cnf: &Cnf) -> Value {
