@@ -1,8 +1,8 @@
 //! A CNF that changes behind the controller's back.
 
 use lab::{
-    cnf::{LISTS, Options, WAN_TABLE},
-    ip, until,
+    cnf::{LISTS, Options},
+    ip,
 };
 
 use crate::{NO_CHECKS, running, running_with, site};
@@ -76,16 +76,6 @@ fn a_rule_of_no_known_owner_is_reported_and_goes_only_if_it_is_pruned() {
     drop(controller);
     let _controller = site.controller(&["--prune-cidrs=10.244.0.0/24"]);
     cnf.steers([1, 300]);
-}
-
-#[test]
-fn an_empty_wan_table_is_advice_and_an_unreadable_one_is_unknown() {
-    let (site, cnf, _controller) = running([1]);
-    cnf.router().routes.clear(WAN_TABLE);
-    assert_eq!(site.status_says("web", "NoRoute")["state"], "In Sync");
-    cnf.router().routes.unreadable = true;
-    until("the advice is withdrawn", || !site.status("web").to_string().contains("NoRoute"));
-    assert_eq!(site.status("web")["state"], "In Sync");
 }
 
 #[test]

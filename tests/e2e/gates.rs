@@ -1,6 +1,10 @@
 //! Pods that wait for their rules.
 
-use lab::{Site, app_path, cnf::Options, ip, pod_path, until_it};
+use lab::{
+    Site, SlowWebhook, app_path,
+    cnf::{Cnf, Options, WAN_TABLE},
+    ip, pod_path, until, until_it,
+};
 use serde_json::{Value, json};
 
 use crate::running;
@@ -13,12 +17,16 @@ pub fn gated() -> Value {
 
 /// The condition's status and reason, and the annotation.
 pub fn gate(site: &Site, pod: &str) -> [String; 3] {
+    condition(site, pod, STEERED)
+}
+
+fn condition(site: &Site, pod: &str, kind: &str) -> [String; 3] {
     let pod = site.get(&pod_path(pod)).unwrap();
     let condition = pod["status"]["conditions"]
         .as_array()
         .into_iter()
         .flatten()
-        .find(|it| it["type"] == STEERED)
+        .find(|it| it["type"] == kind)
         .unwrap_or(&Value::Null);
     [&condition["status"], &condition["reason"], &pod["metadata"]["annotations"][STEERED]]
         .map(|it| it.as_str().unwrap_or("").into())
@@ -102,4 +110,51 @@ fn a_broken_application_holds_no_pod_back_and_its_deletion_releases_none() {
     site.delete_app("broken");
     site.label_pod("gated", json!({"app": "other"}));
     becomes(&site, "gated", ["True", "Steered", ""]);
+}
+
+#[test]
+fn a_new_replica_is_held_back_until_it_has_every_rule() {
+    let (site, _old, _controller) = running(1..30);
+    let filled = "sdewan.akraino.org/filled";
+    let cnf = Cnf::start(Options::default());
+    cnf.router().refused.insert(ip(29));
+    let new = site.replica_with("cnf1", cnf, json!({"spec": {"readinessGates": [{"conditionType": filled}]}}));
+    let says = |expected: [&str; 2]| {
+        until_it(&format!("the gate is {expected:?}"), || condition(&site, &new.pod, filled), |it| it[..2] == expected);
+    };
+    says(["False", "BadReply"]);
+    new.router().routes.clear(WAN_TABLE);
+    new.router().refused.clear();
+    says(["True", "Filled"]);
+    assert_eq!(new.steered().len(), 29);
+}
+
+#[test]
+fn a_webhook_that_hangs_in_one_namespace_shuts_no_gate_in_another() {
+    let (site, _cnf, _controller) = running([]);
+    site.namespace("slow");
+    let webhook = site.slow_webhook(&["sdewanapplications", "sdewanapplications/status"], &["slow"], SlowWebhook::HANG);
+    (0..40).for_each(|n| site.app(&format!("slow/app-{n}")));
+    until("writes are held", || webhook.delayed() > 10);
+    site.pod_with("gated", 2, gated());
+    opens(&site, "gated", "Steered");
+    site.delete_app("web");
+    assert!(
+        site.get(&app_path("slow/app-0")).unwrap()["metadata"]["finalizers"].is_null(),
+        "the writes ended too soon"
+    );
+    webhook.set_delay(std::time::Duration::ZERO);
+    site.reports("slow/app-39", "InSync");
+}
+
+#[test]
+fn release_frees_the_pods_that_wait_unless_the_controller_will_be_back() {
+    let (site, _cnf, controller) = running([]);
+    site.pod_with("shop/unselected", 3, gated());
+    becomes(&site, "shop/unselected", ["False", "NotSelected", ""]);
+    drop(controller);
+    site.cli(&["release", "--keep-rules", "--keep-waiting"]).succeeds();
+    assert_eq!(gate(&site, "shop/unselected")[0], "False");
+    site.cli(&["release", "--keep-rules"]).succeeds();
+    assert_eq!(gate(&site, "shop/unselected"), ["True", "Released", &format!("{},any,released", ip(3))]);
 }

@@ -6,6 +6,7 @@ mod api_server;
 mod changes;
 mod crashes;
 mod crd;
+mod destinations;
 mod discovery;
 mod drift;
 mod election;
@@ -16,14 +17,17 @@ mod generations;
 mod injection;
 mod install;
 mod kubeconfig;
+mod load;
 mod membership;
 mod networks;
 mod operating;
 mod outages;
+mod routes;
 mod status;
 mod takeover;
 mod tenancy;
 mod tls;
+mod upgrades;
 
 use std::path::Path;
 

@@ -1,6 +1,9 @@
 //! Which pods are steered.
 
-use lab::{cnf::Options, ip, pod_path};
+use lab::{
+    cnf::{KERNEL, Options, ROUTES},
+    ip, pod_path,
+};
 use serde_json::json;
 
 use crate::{NO_CHECKS, running, running_with, site};
@@ -12,7 +15,9 @@ fn a_new_pod_costs_one_post_and_nothing_before_it() {
     cnf.take_requests();
     site.pod("new", 99);
     cnf.steers((0..50).chain([99]));
-    assert_eq!(cnf.take_requests().iter().map(|request| request.method.as_str()).collect::<Vec<_>>(), ["POST"]);
+    // The pulse goes by its own clock, on a connection of its own.
+    let requests = cnf.take_requests().into_iter().filter(|request| ![ROUTES, KERNEL].contains(&request.path.as_str()));
+    assert_eq!(requests.map(|request| request.method).collect::<Vec<_>>(), ["POST"]);
     controller.logs(&format!("application=default/web replica=default/{} addresses={}", cnf.pod, ip(99)));
 }
 

@@ -3,7 +3,7 @@
 use lab::{app_path, cnf::Options, ip, until_it};
 use serde_json::{Value, json};
 
-use crate::{gates::gated, running, running_with, site};
+use crate::{gates::gated, routes::warns, running, running_with, site};
 
 #[test]
 fn metrics_count_what_happens_and_cover_what_the_alerts_and_the_manual_name() {
@@ -112,4 +112,31 @@ fn release_clears_a_cnf_that_nothing_names_and_members_rules_with_no_record() {
     site.app("my-app");
     site.cli(&["release", "--remove-rules"]).succeeds();
     assert!(named.steered().is_empty() && forgotten.steered().is_empty());
+}
+
+#[test]
+fn an_edit_that_loses_every_pod_raises_a_warning_however_long_the_name() {
+    let (site, _cnf, _controller) = running([1]);
+    let name = vec!["a".repeat(62); 4].join(".");
+    site.app(&name);
+    site.reports(&name, "InSync");
+    site.patch(&app_path(&name), json!({"spec": {"podSelector": {"matchLabels": {"app": "wbe"}}}}));
+    warns(&site, "NoPods");
+    assert!(site.reports(&name, "InSync")["message"].to_string().contains("app=web"));
+}
+
+#[test]
+fn one_search_of_the_log_tells_who_had_an_address_and_when() {
+    let (site, cnf, controller) = running([5]);
+    site.delete_pod("web-5");
+    cnf.steers([]);
+    site.pod("heir", 5);
+    cnf.steers([5]);
+    let log = controller.log();
+    let lines = log.lines().filter(|line| line.contains(&format!("address={} ", ip(5))));
+    assert_eq!(
+        lines.map(|line| line.split_once(" pod ").unwrap().1).collect::<Vec<_>>(),
+        ["joined pod=default/web-5", "left pod=default/web-5", "joined pod=default/heir"]
+            .map(|words| format!("{words} address={} application=default/web", ip(5)))
+    );
 }

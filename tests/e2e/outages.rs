@@ -2,7 +2,7 @@
 
 use lab::{
     app_path,
-    cnf::{Nonsense, Options},
+    cnf::{LISTS, Nonsense, Options},
 };
 use serde_json::json;
 
@@ -36,7 +36,7 @@ fn a_hung_replica_holds_up_no_other_and_is_not_hung_up_on() {
     healthy.steers(1..4);
     hung.hang(false);
     hung.steers(1..4);
-    assert!(hung.take_requests().iter().all(|request| request.is_write()), "it logged in or read again");
+    assert!(hung.take_requests().iter().all(|request| request.path != LISTS || request.is_write()), "it read again");
 }
 
 #[test]

@@ -76,3 +76,30 @@ fn a_password_is_never_sent_in_the_clear_and_a_missing_secret_is_named() {
     site.status_says("web", "no cnf-cert-secret");
     assert!(cnf.take_requests().iter().all(|request| !request.body.contains("Zq7")));
 }
+
+#[test]
+fn a_certificate_that_is_its_own_ca_is_trusted_if_its_name_and_dates_hold() {
+    let site = with_application();
+    let cnf = site.cnf("cnf1");
+    let _controller = site.controller(&[]);
+    for (certificate, words) in [
+        (Certificate::self_signed_ca("other.example"), "--cnf-server-name"),
+        (Certificate::expired_self_signed_ca(NAME), "expired"),
+        (Certificate::self_signed_ca(NAME), "In Sync"),
+    ] {
+        cnf.stop();
+        site.secret("cnf1-cert", "ca.crt", &certificate.ca);
+        cnf.options().certificate = Some(certificate);
+        site.restart_container(&cnf, || {});
+        site.status_says("web", words);
+    }
+    cnf.steers([1]);
+}
+
+#[test]
+fn a_refusal_of_private_callers_is_not_taken_for_a_wrong_password() {
+    let site = with_application();
+    let _cnf = site.cnf_with("cnf1", Options { refuses_private_callers: true, ..Options::default() });
+    let _controller = site.controller(&[]);
+    assert_ne!(site.status_says("web", "rfc1918_filter")["conditions"][0]["reason"], "LoginRefused");
+}
