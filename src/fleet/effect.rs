@@ -9,12 +9,12 @@ use super::{
     fault::Fault,
     kind::Target,
     link::Link,
-    steering::{Placed, Subject, steering},
+    steering::{Placed, steering},
     survey::{Edit, Survey},
 };
 use crate::{
     cluster::slim,
-    model::{Key, Pod, Surroundings},
+    model::{Key, Pod},
     text::{counted, joined},
 };
 
@@ -75,8 +75,12 @@ pub(super) async fn of(visit: &Visit<'_>, edits: &[Edit]) -> Result<Effect, Faul
     let bytes: usize = edits.iter().filter_map(|edit| edit.after).map(Stored::length).sum();
     let measure = async |link: Link<'_>| {
         let _turn = SURVEYS.acquire_many(MOST_SURVEYS.min(1 + bytes / SURVEY_BYTES) as u32).await;
-        let before = Survey::read(link, visit.spool, edits).await?;
-        let after = before.edited(link, visit.spool, edits)?;
+        let mut before = Survey::read(link, visit.spool, edits).await?;
+        let mut after = before.edited(link, visit.spool, edits)?;
+        if before.selects_nodes() || after.selects_nodes() {
+            before.read_nodes(link).await?;
+            after = before.edited(link, visit.spool, edits)?;
+        }
         // Boxed, or every site would carry the room for it from the start.
         Box::pin(Comparison { before: Side::new(before), after: Side::new(after) }.effect(link, visit.spool)).await
     };
@@ -94,15 +98,8 @@ impl Side {
         Self { survey, touched: Vec::new() }
     }
 
-    fn subject<'a>(&'a self, key: &'a Key, pod: &'a Pod) -> Subject<'a> {
-        Subject { key, pod, namespace_labels: self.survey.namespaces.get(key.namespace()) }
-    }
-
     fn selects(&self, application: &Placed, key: &Key, pod: &Pod) -> bool {
-        application
-            .selection
-            .membership(key, pod, Surroundings { namespace: self.survey.namespaces.get(key.namespace()), node: None })
-            .is_some()
+        application.selection.membership(key, pod, self.survey.surroundings(key, pod)).is_some()
     }
 
     fn touches(&self, key: &Key, pod: &Pod) -> bool {
@@ -128,8 +125,8 @@ impl Comparison {
             others.extend(placed.and_then(Result::ok).filter(matters));
         }
         for (key, pod) in &pods {
-            let [old, mut new] =
-                [before, after].map(|it| steering(&it.subject(key, pod), it.touched.iter().chain(&others)));
+            let [old, mut new] = [before, after]
+                .map(|it| steering(key, pod, it.survey.surroundings(key, pod), it.touched.iter().chain(&others)));
             let has_namespace = |side: &Side| side.survey.namespaces.contains_key(key.namespace());
             if has_namespace(before) && !has_namespace(after) {
                 new.clear();
@@ -149,7 +146,8 @@ impl Comparison {
     /// Gives each side its touched applications, and returns the rest.
     fn sort_applications(&mut self, spool: &Spool, notes: &mut Vec<String>) -> Result<Vec<Key>, Fault> {
         let (before, after) = (&self.before.survey, &self.after.survey);
-        let (touches_all, mut untouched) = (before.namespaces != after.namespaces, Vec::new());
+        let (touches_all, mut untouched) =
+            (before.namespaces != after.namespaces || before.nodes != after.nodes, Vec::new());
         for key in before.applications.keys().chain(after.applications.keys()).collect::<BTreeSet<_>>() {
             let [old, new] = [before, after].map(|survey| survey.placement(key));
             let [old_purpose, new_purpose] = [before, after].map(|it| it.applications.get(key).map(|it| &it.purpose));
@@ -158,15 +156,36 @@ impl Comparison {
                 untouched.push(key.clone());
                 continue;
             }
-            self.before.touched.extend(old.map(|it| before.placed(spool, key, it)).transpose()?.and_then(Result::ok));
+            let old = old.map(|it| before.placed(spool, key, it)).transpose()?.and_then(Result::ok);
             let lack = || Err("no CNF has its purpose, or several do".into());
             match new.map(|it| after.placed(spool, key, it)).transpose()?.unwrap_or_else(lack) {
+                Ok(placed) if is_edited => {
+                    let (name, table) = (key.name(), placed.traffic.table);
+                    let flag = "among the controller's --routing-tables";
+                    match after.allows(table) {
+                        Some(true) => {}
+                        Some(false) => notes.push(format!(
+                            "{name} would steer no new pod, and change no rule: table {table} is not {flag}"
+                        )),
+                        None => {
+                            notes.push(format!("{name} needs table {table} to be {flag}, which no status shows yet"))
+                        }
+                    }
+                    // Under a table that is refused, the pods that it still selects keep the rules that they have.
+                    let kept = |placed| old.as_ref().map(|old| Placed { traffic: old.traffic.clone(), ..placed });
+                    self.after.touched.extend(if after.allows(table) == Some(false) {
+                        kept(placed)
+                    } else {
+                        Some(placed)
+                    });
+                }
                 Ok(placed) => self.after.touched.push(placed),
                 Err(cause) if is_edited && new_purpose.is_some() => {
                     notes.push(format!("{} would steer nothing: {cause}", key.name()));
                 }
                 Err(_) => {}
             }
+            self.before.touched.extend(old);
         }
         Ok(untouched)
     }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Spec, Status},
     cluster::slim,
-    model::{Key, Labels, Selection},
+    model::{self, Key, Labels, Pod, Reason, Selection, Surroundings, Table},
 };
 
 /// An object as it would be, or nothing if it would go.
@@ -25,7 +25,7 @@ pub struct Edit {
 
 impl Edit {
     pub fn may_steer(kind: &Kind) -> bool {
-        kind.is_application() || kind.is_namespace() || kind.is("apps", "Deployment")
+        kind.is_application() || kind.is_namespace() || kind.is("", "Node") || kind.is("apps", "Deployment")
     }
 }
 
@@ -35,6 +35,8 @@ pub struct Survey {
     /// Each with its purpose.
     cnfs: BTreeMap<Key, String>,
     pub namespaces: BTreeMap<String, Labels>,
+    /// Empty until they are needed.
+    pub nodes: BTreeMap<Key, Labels>,
     flags: Flags,
     /// What could not be read.
     pub notes: Vec<String>,
@@ -45,6 +47,8 @@ pub struct Application {
     pub purpose: Option<String>,
     spec: Stored,
     reported_cnf: Option<Key>,
+    created: i64,
+    selects_nodes: bool,
 }
 
 /// The controller's flags, as far as the applications' statuses show them. The rest are taken to be the defaults.
@@ -56,6 +60,9 @@ struct Flags {
     /// With their purposes. `--cnf-namespaces` may rule out the others.
     cnfs_in_use: BTreeMap<Key, String>,
     are_cnfs_hidden: bool,
+    are_nodes_hidden: bool,
+    /// Whether each is among `--routing-tables`.
+    tables: BTreeMap<Table, bool>,
 }
 
 /// Equal placements select the same pods.
@@ -66,11 +73,29 @@ pub struct Placement {
     spec: Stored,
 }
 
+impl Application {
+    fn new(spool: &Spool, object: slim::Application, reported_cnf: Option<Key>) -> Result<Self, Fault> {
+        let (spec, application) = (spool.put(&object.spec().ok())?, object.project());
+        let selects_nodes = application.scope().is_some_and(|scope| scope.nodes.is_some());
+        let (purpose, created) = (application.purpose().map(String::from), application.created);
+        Ok(Self { purpose, spec, reported_cnf, created, selects_nodes })
+    }
+}
+
 impl Flags {
     /// Returns the CNF that the status names.
-    fn learn(&mut self, application: &Key, uses_network: bool, status: &Status) -> Option<Key> {
+    fn learn(&mut self, key: &Key, application: &model::Application, status: &Status) -> Option<Key> {
+        let table = application.spec.as_ref().ok().and_then(|spec| Some(spec.traffic.as_ref().ok()?.table));
+        let verdict =
+            status.ready().filter(|_| status.describes(application)).and_then(|ready| match ready.reason.parse() {
+                Ok(Reason::TableNotAllowed) => Some(false),
+                Ok(Reason::InSync) => Some(true),
+                _ => None,
+            });
+        self.tables.extend(table.zip(verdict));
+        let uses_network = application.scope().is_some_and(|scope| scope.network.is_some());
         let (cnf, policy) = (Key::new(status.cnf_namespace.as_ref()?, status.cnf.as_ref()?), status.policy.as_ref()?);
-        let is_near = cnf.namespace() == application.namespace();
+        let is_near = cnf.namespace() == key.namespace();
         self.confines_all |= is_near && policy.confined;
         self.confines_none |= !is_near && !policy.confined;
         if !policy.secondary_cidrs.is_empty() || uses_network && self.secondary_cidrs.is_none() {
@@ -86,12 +111,10 @@ impl Survey {
         let mut survey = Self::default();
         let mut add = |object: slim::Application| {
             let (key, status) = (slim::key(&object), object.status().cloned().unwrap_or_default());
-            let (spec, application) = (object.spec().ok(), object.project());
-            let uses_network = application.scope().is_some_and(|scope| scope.network.is_some());
-            let reported_cnf = survey.flags.learn(&key, uses_network, &status);
+            let application = object.clone().project();
+            let reported_cnf = survey.flags.learn(&key, &application, &status);
             if !application.deleting {
-                let (purpose, spec) = (application.purpose().map(String::from), spool.put(&spec)?);
-                survey.applications.insert(key, Application { purpose, spec, reported_cnf });
+                survey.applications.insert(key, Application::new(spool, object, reported_cnf)?);
             }
             Ok(())
         };
@@ -122,17 +145,45 @@ impl Survey {
         Ok(survey)
     }
 
+    pub fn selects_nodes(&self) -> bool {
+        self.applications.values().any(|application| application.selects_nodes)
+    }
+
+    pub async fn read_nodes(&mut self, link: Link<'_>) -> Result<(), Fault> {
+        let add = |object: slim::Node| {
+            self.nodes.insert(slim::key(&object), object.project());
+            Ok(())
+        };
+        if !link.each_if_allowed("/api/v1/nodes", add).await? {
+            self.flags.are_nodes_hidden = true;
+            self.notes.push("you may not list nodes, so each nodeSelector is taken to match".into());
+        }
+        Ok(())
+    }
+
+    pub fn surroundings(&self, key: &Key, pod: &Pod) -> Surroundings<'_> {
+        let node = pod.node.as_ref().and_then(|node| self.nodes.get(node));
+        Surroundings { namespace: self.namespaces.get(key.namespace()), node }
+    }
+
+    /// Whether the controller allows the table, if some application's status tells.
+    pub fn allows(&self, table: Table) -> Option<bool> {
+        self.flags.tables.get(&table).copied().or((table == Table::WAN).then_some(true))
+    }
+
     pub fn edited(&self, link: Link<'_>, spool: &Spool, edits: &[Edit]) -> Result<Self, Fault> {
         let mut survey = self.clone();
         for Edit { target, after } in edits {
             let key = Key::new(target.namespace(link), &target.name);
             match *after {
                 Some(after) if target.kind.is_application() => {
-                    let object = spool.get::<slim::Application>(after)?;
-                    let (spec, application) = (object.spec().ok(), object.project());
-                    let (purpose, spec) = (application.purpose().map(String::from), spool.put(&spec)?);
-                    let reported_cnf = self.applications.get(&key).and_then(|it| it.reported_cnf.clone());
-                    survey.applications.insert(key, Application { purpose, spec, reported_cnf });
+                    let before = self.applications.get(&key);
+                    let edited =
+                        Application::new(spool, spool.get(after)?, before.and_then(|it| it.reported_cnf.clone()))?;
+                    // A new application is the youngest.
+                    survey
+                        .applications
+                        .insert(key, Application { created: before.map_or(i64::MAX, |it| it.created), ..edited });
                 }
                 None if target.kind.is_application() => drop(survey.applications.remove(&key)),
                 Some(after) if target.kind.is_namespace() => {
@@ -144,6 +195,10 @@ impl Survey {
                     survey.applications.retain(|application, _| application.namespace() != key.name());
                     survey.cnfs.retain(|cnf, _| cnf.namespace() != key.name());
                 }
+                Some(after) if target.kind.is("", "Node") => {
+                    drop(survey.nodes.insert(key, spool.get::<slim::Node>(after)?.project()))
+                }
+                None if target.kind.is("", "Node") => drop(survey.nodes.remove(&key)),
                 after => match after.and_then(|it| spool.get::<slim::Deployment>(it).ok()?.project()) {
                     Some(cnf) => drop(survey.cnfs.insert(key, cnf.purpose)),
                     None => drop(survey.cnfs.remove(&key)),
@@ -155,7 +210,7 @@ impl Survey {
 
     /// Nothing, if there is no such application, or not exactly one CNF for it.
     pub fn placement(&self, key: &Key) -> Option<Placement> {
-        let Application { purpose, spec, reported_cnf } = self.applications.get(key)?;
+        let Application { purpose, spec, reported_cnf, .. } = self.applications.get(key)?;
         let is_near = |cnf: &Key| cnf.namespace() == key.namespace();
         let rank =
             |cnf: &Key| (Some(cnf) == reported_cnf.as_ref(), is_near(cnf), self.flags.cnfs_in_use.contains_key(cnf));
@@ -176,6 +231,11 @@ impl Survey {
         let spec = spool.get::<Option<Spec>>(spec)?.unwrap_or_default().parse();
         let ranges = self.flags.secondary_cidrs.clone().unwrap_or(vec![Ipv4Net::default()]);
         let selection = Selection::new(&spec, key.namespace(), confined, Some(cnf.clone()), &ranges);
-        Ok(selection.map(|selection| Placed { cnf, selection }).map_err(|problem| problem.message))
+        let created = self.applications.get(key).map_or(i64::MAX, |it| it.created);
+        let placed = selection.and_then(|mut selection| {
+            selection.scope.nodes.take_if(|_| self.flags.are_nodes_hidden);
+            Ok(Placed { application: key.clone(), cnf, selection, traffic: spec.traffic?, created })
+        });
+        Ok(placed.map_err(|problem| problem.message))
     }
 }

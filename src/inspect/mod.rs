@@ -2,14 +2,18 @@
 
 pub mod check;
 pub mod explain;
+mod reported;
 pub mod rules;
 
+use std::net::Ipv4Addr;
+
+use reported::Reported;
 use serde::de::DeserializeOwned;
 
 use crate::{
     cluster::slim,
     fleet::{Fault, Link},
-    model::Pod,
+    model::{Key, Pod},
 };
 
 /// The path of a collection, such as `("/api/v1", "pods")`, in one namespace or in all.
@@ -46,11 +50,11 @@ async fn each_in_sight<T: DeserializeOwned>(
 }
 
 /// The addresses that are the pod's own just now, on any network.
-fn addresses_of(pod: &Pod) -> impl Iterator<Item = std::net::Ipv4Addr> {
+fn addresses_of(pod: &Pod) -> impl Iterator<Item = Ipv4Addr> {
     let secondary = pod.extras.iter().flat_map(|extras| &extras.attachments.addresses).map(|&(_, address)| address);
     pod.address.into_iter().chain(secondary).filter(|_| !pod.finished && !pod.host_network)
 }
 
-fn projected(object: slim::Pod) -> (crate::model::Key, Pod) {
+fn projected(object: slim::Pod) -> (Key, Pod) {
     (slim::key(&object), object.project(true))
 }

@@ -6,10 +6,11 @@ use super::{
     Finding,
     Severity::{Error, Ok, Warning},
     Subject,
-    facts::{Facts, Reported},
+    facts::Facts,
 };
 use crate::{
     api::{State, Status},
+    inspect::Reported,
     model::{Key, Reason},
     text::{counted, some_of},
 };

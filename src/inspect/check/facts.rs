@@ -19,7 +19,7 @@ use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    api::{self, Status},
+    api,
     cluster::{
         client::status_code,
         crd,
@@ -29,8 +29,8 @@ use crate::{
     cnf,
     fleet::{Failure, Fault, Link, found},
     index::Index,
-    inspect::{APPLICATIONS, DEPLOYMENTS, PODS, Sight, each_in_sight, path, projected},
-    model::{Application, CrdState, Event, GateCondition, Key, Pod, Reason, Replica},
+    inspect::{APPLICATIONS, DEPLOYMENTS, PODS, Reported, Sight, each_in_sight, path, projected},
+    model::{CrdState, Event, GateCondition, Key, Pod, Reason, Replica},
 };
 
 /// A change that the controller is still working on is given this long, since `check` often follows one.
@@ -95,11 +95,6 @@ pub struct Cnf {
     pub replicas: Option<Vec<Replica>>,
 }
 
-pub struct Reported {
-    pub application: Application,
-    pub status: Status,
-}
-
 pub struct Held {
     pub pod: Key,
     pub gate: &'static str,
@@ -107,19 +102,14 @@ pub struct Held {
 }
 
 impl Reported {
-    /// Its status, unless that is of an earlier version of it.
-    pub fn current(&self) -> Option<&Status> {
-        Some(&self.status).filter(|status| status.describes(&self.application))
-    }
-
     fn is_settling(&self) -> bool {
         self.current().is_none_or(|status| status.ready().is_some_and(|ready| Reason::Syncing.is(&ready.reason)))
     }
 
     /// Where status names no CNF, any with its purpose may be meant.
     pub fn uses(&self, key: &Key, cnf: &Cnf) -> bool {
-        match self.current().and_then(|status| status.cnf_namespace.as_ref().zip(status.cnf.as_ref())) {
-            Some((namespace, name)) => Key::new(namespace, name) == *key,
+        match self.current().and(self.cnf()) {
+            Some(reported) => reported == *key,
             None => self.application.purpose() == Some(&cnf.purpose),
         }
     }
@@ -208,10 +198,10 @@ impl Facts {
         loop {
             let mut applications = BTreeMap::new();
             let add = |object: slim::Application| {
-                let (key, mut status) = (slim::key(&object), object.status().cloned().unwrap_or_default());
-                status.members = Vec::new();
-                status.replicas.iter_mut().for_each(|replica| replica.other_records = Vec::new());
-                applications.insert(key, Reported { application: object.project_under(crd), status });
+                let (key, mut reported) = Reported::of(object, crd);
+                reported.status.members = Vec::new();
+                reported.status.replicas.iter_mut().for_each(|replica| replica.other_records = Vec::new());
+                applications.insert(key, reported);
                 Ok(())
             };
             let sight = match namespace {

@@ -6,6 +6,8 @@ mod applications;
 mod cnfs;
 mod facts;
 mod installation;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
