@@ -61,7 +61,7 @@ fn wait_runs_its_command_after_a_timeout_only_if_it_fails_open() {
 fn a_missing_or_broken_kubeconfig_names_the_fix_and_shows_no_token() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "users:\n- name: a\n  user: {token: Zq7secret\n").unwrap();
-    for command in ["run", "status"] {
+    for command in ["run", "status", "check"] {
         program().env("KUBECONFIG", "/absent").run(&[command]).fails_with("set KUBECONFIG");
         assert!(!program().env("KUBECONFIG", file.path()).run(&[command]).fails_with("near line").contains("Zq7"));
     }
@@ -75,6 +75,8 @@ fn a_bad_flag_or_variable_is_refused_by_name() {
     program().run(&["run", "--inject-timeout=soon"]).fails_with("expected never, or a time");
     program().run(&["release"]).fails_with("--keep-rules|--remove-rules");
     program().run(&["explain", "../secrets/x"]).fails_with("expected a Kubernetes name");
+    program().run(&["rules"]).fails_with("--cnf <PURPOSE>");
+    program().run(&["check", "-n=../x"]).fails_with("expected a Kubernetes name");
 }
 
 #[test]

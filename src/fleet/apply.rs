@@ -1,13 +1,17 @@
 //! Puts the manifests on one site, waits for its applications, and then prunes.
 
-use std::{cell::OnceCell, collections::HashSet, time::Instant};
+use std::{
+    cell::OnceCell,
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use hyper::body::Bytes;
 use kube::api::{Patch, PatchParams};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Manifest, Visit, delete, effect,
+    Manifest, Visit, aftermath, delete, effect,
     fault::Fault,
     group::{self, Group},
     health::{Health, OVERRIDE},
@@ -48,6 +52,11 @@ pub(super) struct Written {
 impl Apply {
     pub async fn on(&self, visit: &Visit<'_>) -> Result<String, Fault> {
         let mut before = self.health(visit).await?.into_iter();
+        let is_guarded = self.guarded && !self.dry_run;
+        let delay =
+            self.manifests.iter().map(|it| aftermath::delay(&it.kind.group, &it.kind.kind)).max().unwrap_or_default();
+        let may_touch_others = is_guarded && (self.prune.is_some() || !delay.is_zero());
+        let all_before = if may_touch_others { aftermath::health(visit).await? } else { Default::default() };
         let (mut applications, mut kept, mut unchecked) = (Vec::new(), HashSet::new(), 0);
         for (position, manifest) in self.manifests.iter().enumerate() {
             let read = |reply: &[u8]| match serde_json::from_slice::<Reply>(reply)?.metadata {
@@ -70,29 +79,33 @@ impl Apply {
             let names: String = stale.iter().rev().map(|target| format!("\nwould prune {target}")).collect();
             return Ok(format!("would apply {objects}{}{names}", if unchecked > 0 { &caveat } else { "" }));
         }
-        let (mut done, mut new_and_empty) = (format!("applied {objects}"), None);
+        let (mut done, mut new_and_idle) = (format!("applied {objects}"), None);
         if self.wait && !applications.is_empty() {
-            for &(manifest, generation, before) in &applications {
-                let now = in_sync(visit, manifest, generation, before.unwrap_or_default()).await?;
-                new_and_empty = new_and_empty.or((before.is_none() && now.pods == 0).then_some(manifest));
+            for (manifest, generation, before) in &applications {
+                let now = in_sync(visit, manifest, *generation, &before.clone().unwrap_or_default()).await?;
+                new_and_idle = new_and_idle.or(now.idleness().filter(|_| before.is_none()).map(|why| (manifest, why)));
             }
             done += &format!("; {} In Sync", counted(applications.len(), "application"));
         }
+        aftermath::watch(visit, &all_before, delay).await?;
         let stale = self.stale(visit, &kept).await?;
         if stale.is_empty() {
             return Ok(done);
         }
         // An application that is renamed and mistyped at once goes from some pods to none as well.
-        if let Some(manifest) = new_and_empty.filter(|_| self.guarded) {
-            let losing = effect::of_removing(visit, &stale).await?.lose.count;
+        if let Some((manifest, why)) = new_and_idle.filter(|_| self.guarded) {
+            let effect = effect::of_removing(visit, &stale).await?;
+            let losing = effect.lose.count + effect.change.count;
             if losing > 0 {
                 return Err(Fault::Final(format!(
-                    "{manifest} is new and has no pods, and pruning would unsteer {}, so nothing was pruned; {OVERRIDE}",
+                    "{manifest} is new and {why}, and pruning would unsteer {}, so nothing was pruned; {OVERRIDE}",
                     counted(losing, "pod")
                 )));
             }
         }
         delete::remove(visit, &stale).await?;
+        let delays = stale.iter().map(|it| aftermath::delay(&it.kind.gvk.group, &it.kind.gvk.kind));
+        aftermath::watch(visit, &all_before, delays.max().unwrap_or(Duration::ZERO)).await?;
         Ok(format!("{done}; pruned {}", some_of(&stale)))
     }
 
@@ -185,7 +198,7 @@ async fn in_sync(
     visit: &Visit<'_>,
     manifest: &Manifest,
     generation: Option<i64>,
-    before: Health,
+    before: &Health,
 ) -> Result<Health, Fault> {
     let since = OnceCell::new();
     let look = async |link: Link<'_>| {
@@ -197,7 +210,8 @@ async fn in_sync(
         match (status::current_state(&found), found.status()) {
             ((State::InSync, _), Some(status)) => {
                 let settled = since.get_or_init(Instant::now).elapsed();
-                before.is_kept_in(status, settled).map(|()| Health::of(status)).map_err(|fault| fault.about(manifest))
+                let now = Health::of(status);
+                before.is_kept_in(&now, settled).map(|()| now).map_err(|fault| fault.about(manifest))
             }
             ((state, message), _) => Err(Fault::Pending(format!("{manifest}: {state}: {message}"))),
         }

@@ -29,7 +29,7 @@ const MOST_NOTES: usize = 10;
 #[derive(Default)]
 pub struct Effect {
     pub lose: Pods,
-    change: Pods,
+    pub change: Pods,
     gain: Pods,
     notes: Vec<String>,
     is_partial: bool,

@@ -121,7 +121,10 @@ impl Input<'_> {
             let Spanned { mut value, referenced, .. } = match document {
                 Ok(document) => document,
                 Err(error) => {
-                    self.faults.push(syntax_fault(name, &error));
+                    // Text that was copied from a web page has them, and they look like any other space.
+                    let is_pasted = String::from_utf8_lossy(&bytes).contains('\u{a0}');
+                    let hint = if is_pasted { "; the file has no-break spaces (U+00A0), so retype them" } else { "" };
+                    self.faults.push(syntax_fault(name, &error) + hint);
                     break;
                 }
             };
@@ -234,6 +237,11 @@ spec:
     }
 
     #[test]
+    fn a_table_may_be_written_with_a_point() {
+        assert_eq!(read(format!("{WEB}  routingTable: 40.0")).unwrap()[0]["spec"]["routingTable"], json!(40));
+    }
+
+    #[test]
     fn namespaces_come_first_and_octal_is_read_as_kubectl_does() {
         let objects =
             read(format!("{WEB}---\napiVersion: v1\nkind: Namespace\nmetadata: {{name: shop}}\nmode: 0644")).unwrap();
@@ -256,6 +264,10 @@ spec:
                 "in.yaml:9:",
                 "[0]: missing",
             ),
+            (second(&WEB.replace("kind: ", "kind:\u{a0}")), "in.yaml:", "no-break spaces"),
+            (second(&format!("{WEB}  routingTable: '40'")), "in.yaml:9:", "routingTable: expected a whole number"),
+            (second(&format!("{WEB}  routingTable: 40.5")), "in.yaml:9:", "routingTable: expected a whole number"),
+            (second(&format!("{WEB}  destinations:")), "in.yaml:9:", "spec.destinations"),
             (second(&WEB.replace("cnf1", "yes")), "in.yaml:9:", "quote"),
             (second(&WEB.replace("name: web", "name: ../web")), "in.yaml:9:", "metadata.name"),
             (second(&WEB.replace("name: web", "name: Web")), "in.yaml:9:", "metadata.name"),

@@ -92,6 +92,11 @@ impl Manifest {
         if types.kind == SdewanApplication::kind(&()) && types.api_version != expected {
             return Err(format!("apiVersion must be {expected}"));
         }
+        // Tools that keep every number as a float write 40.0, and kubectl takes that.
+        if let Some(table) = object.pointer_mut("/spec/routingTable").filter(|_| types.api_version == expected) {
+            let whole = table.as_f64().filter(|number| *number == f64::from(*number as u32));
+            whole.into_iter().for_each(|number| *table = (number as u32).into());
+        }
         if intent == Intent::Apply {
             validate(&object, types.kind == SdewanApplication::kind(&()))?;
         }

@@ -1,6 +1,7 @@
-//! `apply`, `diff`, `status` and `delete` across clusters, each a kubeconfig context. Uses `api`, `cluster`'s client and
-//! `index`'s membership code.
+//! `apply`, `diff`, `status` and `delete` across clusters, each a kubeconfig context. Uses `api`, `cluster` and
+//! `model`.
 
+mod aftermath;
 pub mod apply;
 pub mod delete;
 pub mod diff;

@@ -97,6 +97,9 @@ fn in_words(error: &ValidationError) -> String {
         ErrorKind::Type { want, .. } if want.contains(boon::Type::String) => {
             ": expected a string; numbers, yes and no are text only in quotes".into()
         }
+        ErrorKind::Type { want, .. } if want.contains(boon::Type::Integer) => {
+            ": expected a whole number, with no quotes".into()
+        }
         other => format!(": {other}"),
     };
     let path = joined(error.instance_location.tokens.iter().map(step), "");

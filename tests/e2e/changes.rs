@@ -5,11 +5,12 @@ use std::fs;
 use lab::{
     Site, app_path,
     cluster::{ADMIN_TOKEN, Context, write_kubeconfig},
+    cnf::Options,
     ip, manifest_of_app, until,
 };
 use serde_json::{Value, json};
 
-use crate::{running, site};
+use crate::{running, running_with, site};
 
 /// Selects `app` in the context's namespace.
 fn application(name: &str, app: &str) -> Value {
@@ -127,27 +128,61 @@ fn a_staged_apply_stops_at_a_site_that_loses_its_pods_unless_that_is_allowed() {
 }
 
 #[test]
+fn diff_knows_destinations_tables_and_nodes() {
+    let (site, _cnf, _controller) = running_with(Options::default(), &["--routing-tables=40,2"], []);
+    for (n, (node, role)) in (1..).zip([("a", "edge"), ("b", "core")]) {
+        site.node(node, json!({"role": role}));
+        site.pod_with(&format!("web-{n}"), n, json!({"spec": {"nodeName": node}}));
+    }
+    let diff = |name, spec| exits(1, &site, "diff", &[manifest_of_app(name, &json!({"spec": spec}))]);
+    let (branch, on_edge) =
+        (json!({"destinations": ["10.20.0.0/16"]}), json!({"nodeSelector": {"matchLabels": {"role": "edge"}}}));
+    says(&diff("web", branch.clone()), &["2 pods would change steering"]);
+    says(&diff("web", json!({"excludedDestinations": ["10.0.0.0/8"]})), &["2 pods would change steering"]);
+    says(&diff("web", json!({"routingTable": 2})), &["2 pods would change steering", "needs table 2"]);
+    says(&diff("web", on_edge.clone()), &["1 pod would lose steering: default/web-2"]);
+    says(&diff("branch", branch), &["no pod's steering would change"]);
+    says(&diff("a-latecomer", json!({"routingTable": 2})), &["no pod's steering would change"]);
+
+    site.app_with("refused", json!({"spec": {"routingTable": 3, "podSelector": {"matchLabels": {"app": "none"}}}}));
+    site.reports("refused", "TableNotAllowed");
+    says(&diff("web", json!({"routingTable": 3})), &["no pod's steering would change", "table 3 is not among"]);
+
+    let video = json!({"destinations": ["10.20.0.0/16"], "routingTable": 2, "nodeSelector": on_edge["nodeSelector"]});
+    let video = [manifest_of_app("video", &json!({"spec": video}))];
+    exits(0, &site, "apply", &video);
+    assert_eq!(exits(0, &site, "diff", &video), "lab: no change\n");
+    says(&exits(0, &site, "delete --dry-run", &video), &["1 pod would change steering: default/web-1"]);
+    let mut node = object("Node", "b");
+    node["metadata"]["labels"] = json!({"role": "edge"});
+    says(&exits(1, &site, "diff", &[node]), &["1 pod would change steering: default/web-2"]);
+}
+
+#[test]
 fn a_staged_apply_fails_a_site_that_loses_its_route() {
-    let site = site();
-    site.app("web");
-    let report = |generation: u32, routed: &str| {
-        let condition = json!({
-            "type": "Routed", "status": routed, "reason": "Any", "message": "table 40 is empty",
-            "observedGeneration": generation, "lastTransitionTime": "2025-01-01T00:00:00Z",
-        });
-        let status =
-            json!({"state": "In Sync", "observedGeneration": generation, "memberPods": 1, "conditions": [condition]});
-        site.patch(&format!("{}/status", app_path("web")), json!({"status": status}));
+    let (site, _cnf, _controller) = running_with(Options::default(), &["--routing-tables=40,7"], [1]);
+    let by_table = |name, table: u32| [manifest_of_app(name, &json!({"spec": {"routingTable": table}}))];
+    let staged = "apply --max-parallel=1 --group=g --prune";
+    exits(0, &site, staged, &by_table("web", 40));
+    says(&exits(1, &site, staged, &by_table("web", 7)), &["no longer Routed", "table 7 is empty"]);
+    exits(0, &site, staged, &by_table("web", 40));
+    let moved = [manifest_of_app("new", &json!({"spec": {"routingTable": 7, "destinations": ["10.0.0.0/8"]}}))];
+    says(&exits(1, &site, staged, &moved), &["is new and is not Routed", "nothing was pruned"]);
+    exits(0, &site, &format!("{staged} --allow-unsteering"), &by_table("web", 7));
+}
+
+#[test]
+fn a_staged_apply_fails_a_site_where_an_application_outside_the_input_loses_its_pods() {
+    let (site, cnf, _controller) = running([1]);
+    let shop = |wan: &str| {
+        [json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"wan": wan}}})]
     };
-    report(1, "True");
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            until("the change is written", || site.get(&app_path("web")).unwrap()["metadata"]["generation"] == 2);
-            report(2, "False");
-        });
-        let output = exits(1, &site, "apply --max-parallel=1", &[application("web", "other")]);
-        says(&output, &["no longer Routed (table 40 is empty)"]);
-    });
+    site.pod("shop/web", 2);
+    site.app_with("wan", json!({"spec": {"appNamespace": null, "namespaceSelector": {"matchLabels": {"wan": "on"}}}}));
+    exits(0, &site, "apply --max-parallel=1", &shop("on"));
+    cnf.steers([1, 2]);
+    site.status_says("wan", "1/1");
+    says(&exits(1, &site, "apply --max-parallel=1", &shop("no")), &["default/wan: it went from 1 pod to none"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use lab::{cnf::Options, ip};
 use serde_json::{Value, json};
 
-use crate::running;
+use crate::{running, running_with};
 
 #[test]
 fn it_says_where_a_pod_is_steered_or_exactly_why_not() {
@@ -58,4 +58,45 @@ fn its_json_names_the_replica_that_is_down() {
     let steered_on =
         |pod: &str| &finding["replicas"].as_array().unwrap().iter().find(|it| it["name"] == pod).unwrap()["steered"];
     assert_eq!([steered_on(&up.pod), steered_on(&down.pod)], [&json!(true), &Value::Null]);
+}
+
+#[test]
+fn it_takes_an_address_and_a_context_and_names_someone_elses_record() {
+    let (site, cnf, _controller) = running([1]);
+    site.pod_with("shop/ended", 1, json!({"status": {"phase": "Succeeded"}}));
+    site.pod_with("shop/printer", 2, json!({"metadata": {"labels": {"app": "printer"}}}));
+    cnf.between_writes(|router| router.add_list("printers", [ip(2)]));
+    site.status_says("web", "printers");
+    let (program, file) =
+        (site.binary().env("KUBECONFIG", "/absent"), format!("--kubeconfig={}", site.kubeconfig().display()));
+    let explain = |n| program.run(&["explain", &ip(n).to_string(), "--context=lab", &file]);
+    assert!(explain(1).succeeds().starts_with("Pod default/web-1 is steered."));
+    let answer = explain(2).succeeds();
+    assert!(
+        answer.contains("shop/printer is selected by no application") && answer.contains("record printers"),
+        "{answer}"
+    );
+    explain(3).fails_with("no pod has the address 10.244.0.3");
+}
+
+#[test]
+fn it_knows_ranges_tables_nodes_and_who_wins() {
+    let (site, cnf, _controller) = running_with(Options::default(), &["--routing-tables=40,7"], []);
+    for (n, (node, role)) in (1..).zip([("a", "edge"), ("b", "core")]) {
+        site.node(node, json!({"role": role}));
+        site.pod_with(&format!("web-{n}"), n, json!({"spec": {"nodeName": node}}));
+    }
+    let spec =
+        json!({"destinations": ["10.20.0.0/16"], "routingTable": 7, "nodeSelector": {"matchLabels": {"role": "edge"}}});
+    site.app_with("video", json!({"spec": spec}));
+    site.status_says("video", "NoRoute");
+    let explain = |pod| site.cli(&["explain", pod]).succeeds();
+    assert!(explain("web-1").contains("only some of its applications"));
+    cnf.between_writes(|router| router.routes.add(7, lab::cnf::Route::default_by("net7")));
+    let answer = lab::until_it("the route is seen", || explain("web-1"), |answer| answer.contains("is steered."));
+    for words in ["to 10.20.0.0/16 by table 7", "to all by table 40", "goes by the table of default/video"] {
+        assert!(answer.contains(words), "{answer}");
+    }
+    site.delete_app("web");
+    assert!(explain("web-2").contains("role=edge, but node b has role=core"));
 }

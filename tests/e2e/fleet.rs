@@ -40,16 +40,16 @@ fn across(site: &Site, contexts: &[Context]) -> Program {
 }
 
 /// Runs in the background, and `says` waits for words in its output.
-struct Background(Process, std::path::PathBuf);
+pub struct Background(pub Process, std::path::PathBuf);
 
 impl Background {
-    fn start(site: &Site, program: &Program, arguments: &[&str]) -> Self {
+    pub fn start(site: &Site, program: &Program, arguments: &[&str]) -> Self {
         let log = site.file(&format!("{}.log", arguments[0]));
         Self(Process::spawn(&mut program.command(arguments), &log), log)
     }
 
     #[track_caller]
-    fn says(&self, words: &[&str]) {
+    pub fn says(&self, words: &[&str]) {
         let in_order = |output: &String| {
             words.iter().try_fold(output.as_str(), |rest, word| Some(rest.split_once(word)?.1)).is_some()
         };
@@ -85,7 +85,7 @@ fn an_unreachable_site_is_waited_for_and_holds_up_no_other() {
     let rows: Value = serde_json::from_str(&program.run(&["status", "web", "-o", "json"]).succeeds()).unwrap();
     let row = json!({
         "site": "edge", "read": true, "namespace": "default", "name": "web", "state": "In Sync", "message": "", "cnf": "cnf1",
-        "steeredPods": 1, "selectedPods": 1, "replicasInSync": 1, "replicas": 1,
+        "steeredPods": 1, "selectedPods": 1, "replicasInSync": 1, "replicas": 1, "routed": true,
         "members": [{"namespace": "default", "name": "web-1", "addresses": [ip(1)], "steered": true}],
     });
     assert_eq!(rows, json!({"items": [row]}));

@@ -4,6 +4,7 @@
 
 mod api_server;
 mod changes;
+mod check;
 mod crashes;
 mod crd;
 mod destinations;
@@ -23,6 +24,7 @@ mod networks;
 mod operating;
 mod outages;
 mod routes;
+mod rules;
 mod status;
 mod takeover;
 mod tenancy;

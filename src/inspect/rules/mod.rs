@@ -167,7 +167,12 @@ impl Holdings {
         note(tables.is_none(), "does not list its routes.");
         let is_shown =
             |name: &str| name.parse().map_or(true, |table: Table| table.is_for_uplinks() || table == Table::MAIN);
-        let tables = tables.into_iter().flatten().filter(|(table, _)| is_shown(table));
-        self.routes.extend(tables.map(|(table, routes)| RoutingTable { replica: replica.into(), table, routes }));
+        let mut tables: Vec<_> = tables.into_iter().flatten().filter(|(table, _)| is_shown(table)).collect();
+        tables.sort_by_key(|(table, _)| table.parse::<Table>().ok());
+        self.routes.extend(tables.into_iter().map(|(table, routes)| RoutingTable {
+            replica: replica.into(),
+            table,
+            routes,
+        }));
     }
 }

@@ -62,7 +62,7 @@ impl Certificate {
         Self { ca: leaf.clone(), leaf, key: key.serialize_pem() }
     }
 
-    pub(crate) fn server_config(&self) -> Arc<ServerConfig> {
+    pub fn server_config(&self) -> Arc<ServerConfig> {
         let builder = ServerConfig::builder_with_provider(choose_cryptography()).with_safe_default_protocol_versions();
         let leaf = CertificateDer::from_pem_slice(self.leaf.as_bytes()).unwrap();
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap();
