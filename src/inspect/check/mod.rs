@@ -1,4 +1,4 @@
-//! What is wrong on one site, from the API server alone. `facts` reads, and the other files judge what it read.
+//! What is wrong on one site, from the API server alone. `read` gathers the `facts`, and the rest judge them.
 //!
 //! An error is what stops steering now, or will at the next restart. The rest are warnings.
 
@@ -6,6 +6,7 @@ mod applications;
 mod cnfs;
 mod facts;
 mod installation;
+mod read;
 #[cfg(test)]
 mod tests;
 

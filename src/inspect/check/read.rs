@@ -1,0 +1,294 @@
+//! Reads all that `check` judges. What the user may not read is noted, and passed over.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use futures::future::try_join_all;
+use k8s_openapi::api::{
+    admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment,
+    authorization::v1::SubjectAccessReview,
+};
+use kube::{
+    ResourceExt,
+    api::{ListParams, PostParams},
+    core::Request,
+};
+use serde::de::IgnoredAny;
+use serde_json::{json, value::RawValue};
+
+use super::facts::{Cnf, Controller, Facts, Held, Webhook};
+use crate::{
+    api,
+    cluster::{client::status_code, crd, lease::liveness, secrets, slim},
+    cnf,
+    fleet::{Failure, Fault, Link, found},
+    index::Index,
+    inspect::{APPLICATIONS, DEPLOYMENTS, PODS, Reported, Sight, each_in_sight, path, projected},
+    model::{Event, Key, Pod},
+};
+
+/// A change that the controller is still working on is given this long, since `check` often follows one.
+const SETTLING: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(500);
+const NAME_LABEL: &str = "app.kubernetes.io/name";
+/// What the controller cannot steer without: the verb, the API group and the resource.
+const NEEDS: [(&str, &str, &str); 10] = [
+    ("list", "", "pods"),
+    ("watch", "", "pods"),
+    ("list", "", "namespaces"),
+    ("list", "apps", "deployments"),
+    ("watch", "apps", "deployments"),
+    ("list", APPLICATION_GROUP, "sdewanapplications"),
+    ("watch", APPLICATION_GROUP, "sdewanapplications"),
+    ("patch", APPLICATION_GROUP, "sdewanapplications"),
+    ("patch", APPLICATION_GROUP, "sdewanapplications/status"),
+    ("patch", "", "pods/status"),
+];
+const APPLICATION_GROUP: &str = "batch.sdewan.akraino.org";
+
+impl Held {
+    /// A pod that has no address yet waits for Kubernetes, and a CNF that is starting waits for itself.
+    fn of(key: &Key, pod: &Pod) -> Option<Self> {
+        let steered = pod.gate().filter(|gate| gate.primary.is_some()).map(|gate| (api::STEERED, &gate.condition));
+        let filled = pod.fill_gate().filter(|gate| gate.life.ready).map(|gate| (api::FILLED, &gate.condition));
+        let (gate, condition) =
+            steered.into_iter().chain(filled).find(|(_, it)| it.as_ref().is_none_or(|it| !it.open))?;
+        Some(Self { pod: key.clone(), gate, condition: condition.clone() })
+    }
+}
+
+impl Controller {
+    fn of(deployment: &Deployment) -> Option<Self> {
+        let spec = deployment.spec.as_ref()?;
+        let labels = spec.template.metadata.as_ref()?.labels.as_ref()?;
+        let pod =
+            spec.template.spec.as_ref().filter(|_| labels.get(NAME_LABEL).is_some_and(|it| it == api::PROGRAM))?;
+        let (key, status) = (slim::key(deployment), deployment.status.as_ref());
+        Some(Self {
+            wanted: spec.replicas.unwrap_or(1),
+            available: status
+                .filter(|it| it.observed_generation.is_some())
+                .map(|it| it.available_replicas.unwrap_or(0)),
+            is_dry_run: pod.containers.iter().flat_map(|it| it.args.iter().flatten()).any(|it| it == "--dry-run"),
+            account: Key::new(key.namespace(), pod.service_account_name.as_deref().unwrap_or("default")),
+            lacks_account: false,
+            denied: Vec::new(),
+            key,
+        })
+    }
+}
+
+impl Facts {
+    pub async fn read(link: Link<'_>, namespace: Option<&str>) -> Result<Self, Fault> {
+        let silence = |_| Fault::Unreachable(format!("no answer in {:?}", link.patience));
+        let crd = match tokio::time::timeout(link.patience, crd::state(link.client)).await.map_err(silence)? {
+            Err(error) if status_code(&error) == Some(403) => None,
+            state => Some(state?),
+        };
+        let mut facts = Self::new(crd, liveness(link.client).await);
+        facts.note(crd.is_some(), "read the CRD, so it was not checked");
+        facts.read_applications(link, namespace).await?;
+        facts.read_workloads(link, namespace).await?;
+        facts.read_secrets(link).await?;
+        facts.read_permissions(link).await?;
+        facts.read_webhooks(link).await?;
+        Ok(facts)
+    }
+
+    fn note(&mut self, is_allowed: bool, what: impl Into<String>) {
+        self.forbidden.extend((!is_allowed).then(|| what.into()));
+    }
+
+    async fn read_applications(&mut self, link: Link<'_>, namespace: Option<&str>) -> Result<(), Fault> {
+        let (start, crd) = (Instant::now(), self.crd.unwrap_or_default());
+        let home = namespace.unwrap_or(link.client.default_namespace());
+        loop {
+            let mut applications = BTreeMap::new();
+            let add = |object: slim::Application| {
+                let (key, mut reported) = Reported::of(object, crd);
+                reported.status.members = Vec::new();
+                reported.status.replicas.iter_mut().for_each(|replica| replica.other_records = Vec::new());
+                applications.insert(key, reported);
+                Ok(())
+            };
+            let sight = match namespace {
+                None => each_in_sight(link, APPLICATIONS, home, add).await?,
+                _ if link.each_if_allowed(&path(APPLICATIONS, namespace), add).await? => Sight::Everywhere,
+                _ => Sight::Nowhere,
+            };
+            let may_settle = self.liveness.absence().is_none() && start.elapsed() < SETTLING;
+            if !may_settle || !applications.values().any(Reported::is_settling) {
+                self.note(sight != Sight::Home, format!("list applications outside {home}, so none there was checked"));
+                self.applications = (sight != Sight::Nowhere).then_some(applications);
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// The index decides which pods are replicas, as it does for the controller.
+    async fn read_workloads(&mut self, link: Link<'_>, namespace: Option<&str>) -> Result<(), Fault> {
+        let (mut index, mut cnfs, mut controllers) = (Index::default(), BTreeMap::new(), Vec::new());
+        let home = namespace.unwrap_or(link.client.default_namespace());
+        let add = |text: Box<RawValue>| {
+            let deployment: Deployment = serde_json::from_str(text.get())?;
+            controllers.extend(Controller::of(&deployment));
+            let Some(cnf) = serde_json::from_str::<slim::Deployment>(text.get())?.project() else { return Ok(()) };
+            let (key, spec) = (slim::key(&deployment), deployment.spec.unwrap_or_default());
+            let (purpose, labels) = (cnf.purpose.clone(), spec.template.metadata.and_then(|it| it.labels));
+            let wanted = spec.replicas.unwrap_or(1);
+            cnfs.insert(key.clone(), Cnf { purpose, wanted, labels: labels.unwrap_or_default(), replicas: None });
+            index.apply(Event::Deployment(key, Some(cnf)));
+            Ok(())
+        };
+        let sees_all = each_in_sight(link, DEPLOYMENTS, home, add).await? == Sight::Everywhere;
+        self.note(sees_all, "list every Deployment, so the controller's and the CNFs' may not have been checked");
+        cnfs.retain(|key, cnf| namespace.is_none() || self.users(key, cnf).next().is_some());
+
+        let add = |object| {
+            let (key, pod) = projected(object);
+            let is_of_cnf = pod.replica().is_some_and(|replica| cnfs.contains_key(&replica.identity.deployment));
+            let is_asked_for = is_of_cnf || namespace.is_none_or(|only| only == key.namespace());
+            self.held.extend(Held::of(&key, &pod).filter(|_| is_asked_for));
+            if is_of_cnf {
+                index.apply(Event::Pod(key, Some(pod)));
+            }
+            Ok(())
+        };
+        let sight = each_in_sight(link, PODS, home, add).await?;
+        self.note(sight == Sight::Everywhere, "list every pod, so replicas and held pods may not have been checked");
+        for (key, cnf) in &mut cnfs {
+            let is_seen = sight == Sight::Everywhere || sight == Sight::Home && key.namespace() == home;
+            cnf.replicas = index.state().cnfs.get(key).filter(|_| is_seen).map(|cnf| cnf.replicas.clone());
+        }
+        self.cnfs = (sees_all || !cnfs.is_empty()).then_some(cnfs);
+        self.controllers = (sees_all || !controllers.is_empty()).then_some(controllers);
+        Ok(())
+    }
+
+    /// Of the CNFs that some application uses. Any other Deployment with a purpose may be no CNF of ours.
+    fn secrets_in_use(&self) -> BTreeSet<(Key, &'static str)> {
+        let used = self.cnfs.iter().flatten().filter(|(key, cnf)| self.users(key, cnf).next().is_some());
+        used.flat_map(|(key, cnf)| cnf.secrets(key.namespace())).collect()
+    }
+
+    async fn read_secrets(&mut self, link: Link<'_>) -> Result<(), Fault> {
+        for (secret, key) in self.secrets_in_use() {
+            let read = secrets::read(link.client, secret.namespace(), secret.name(), key);
+            let silence = |_| Fault::Unreachable(format!("no answer in {:?}", link.patience));
+            let fault = match tokio::time::timeout(link.patience, read).await.map_err(silence)? {
+                Ok(pem) if key == secrets::CA_KEY && !cnf::is_usable_ca(&pem) => {
+                    format!("{key} in its Secret {secret} holds no PEM certificate; put the CNF's CA there")
+                }
+                Ok(password) if key == secrets::PASSWORD_KEY && str::from_utf8(&password).is_err() => {
+                    format!("the password in its Secret {secret} is not UTF-8 text; set it again")
+                }
+                Ok(_) => continue,
+                Err(secrets::Error::Faulty(fault)) => fault,
+                Err(secrets::Error::Unreadable(_, cause)) => return Err(Fault::Pending(cause)),
+                Err(secrets::Error::Forbidden(_)) => {
+                    self.note(false, format!("read the Secrets in {}, so they were not checked", secret.namespace()));
+                    continue;
+                }
+            };
+            self.secret_faults.insert((secret, key), fault);
+        }
+        Ok(())
+    }
+
+    /// A running controller keeps its watches and the Secrets that it has read, so it hides the loss of a permission.
+    async fn read_permissions(&mut self, link: Link<'_>) -> Result<(), Fault> {
+        let secrets: BTreeSet<_> = self.secrets_in_use().into_iter().map(|(secret, _)| secret).collect();
+        let mut is_allowed = true;
+        for controller in self.controllers.iter_mut().flatten().filter(|it| !it.is_dry_run) {
+            let account = &controller.account;
+            let accounts = path(("/api/v1", "serviceaccounts"), Some(account.namespace()));
+            let read = link.get::<IgnoredAny>(&format!("{accounts}/{}", account.name())).await;
+            controller.lacks_account = read.is_err_and(|failure| failure.is(404));
+            let general = NEEDS.into_iter().map(|need| (need, None));
+            let needs: Vec<_> = general.chain(secrets.iter().map(|it| (("get", "", "secrets"), Some(it)))).collect();
+            for some in needs.chunks(4) {
+                match try_join_all(some.iter().map(|&(need, object)| denial(link, account, need, object))).await {
+                    Ok(denials) => controller.denied.extend(denials.into_iter().flatten()),
+                    Err(failure) if failure.is(403) => is_allowed = false,
+                    Err(failure) => return Err(failure.into()),
+                }
+            }
+        }
+        self.note(is_allowed, "create SubjectAccessReviews, so the controller's permissions were not checked");
+        Ok(())
+    }
+
+    async fn read_webhooks(&mut self, link: Link<'_>) -> Result<(), Fault> {
+        let mut configurations = Vec::new();
+        let add = |mut configuration: MutatingWebhookConfiguration| {
+            let mut ours = configuration.webhooks.take().unwrap_or_default();
+            ours.retain(|webhook| webhook.name.ends_with(".wait.sdewan.akraino.org"));
+            configurations.extend((!ours.is_empty()).then(|| (configuration.name_any(), ours)));
+            Ok(())
+        };
+        let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+        let is_allowed = link.each_if_allowed(path, add).await?;
+        self.note(is_allowed, "list MutatingWebhookConfigurations, so the webhook was not checked");
+        let mut webhooks = Vec::new();
+        for (name, entries) in configurations {
+            let has_ca =
+                entries.iter().all(|it| it.client_config.ca_bundle.as_ref().is_some_and(|it| !it.0.is_empty()));
+            let service = entries.iter().find_map(|it| it.client_config.service.as_ref());
+            let mut dead_service = service.map(|service| Key::new(&service.namespace, &service.name));
+            if let Some(service) = &dead_service {
+                let is_served = is_served(link, service).await?;
+                self.note(is_served.is_some(), "list EndpointSlices, so the webhook's Service was not checked");
+                dead_service.take_if(|_| is_served != Some(false));
+            }
+            webhooks.push(Webhook { name, has_ca, dead_service });
+        }
+        self.webhooks = is_allowed.then_some(webhooks);
+        Ok(())
+    }
+}
+
+/// The need in words, if the account is denied it. A review is a question, and nothing is stored.
+async fn denial(
+    link: Link<'_>,
+    account: &Key,
+    (verb, group, resource): (&str, &str, &str),
+    object: Option<&Key>,
+) -> Result<Option<String>, Failure> {
+    let (kind, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+    let everyone = "system:serviceaccounts";
+    let review = json!({"spec": {
+        "user": format!("system:serviceaccount:{}:{}", account.namespace(), account.name()),
+        "groups": ["system:authenticated", everyone, format!("{everyone}:{}", account.namespace())],
+        "resourceAttributes": {
+            "verb": verb, "group": group, "resource": kind, "subresource": subresource,
+            "namespace": object.map(Key::namespace), "name": object.map(Key::name),
+        },
+    }});
+    let reviews = Request::new("/apis/authorization.k8s.io/v1/subjectaccessreviews");
+    let request = reviews.create(&PostParams::default(), review.to_string().into())?;
+    let answer: SubjectAccessReview = link.send(request, |reply| Ok(serde_json::from_slice(reply)?)).await?;
+    let words = object.map_or(format!("{verb} {resource}"), |secret| format!("{verb} the Secret {secret}"));
+    Ok(answer.status.is_none_or(|status| !status.allowed).then_some(words))
+}
+
+/// Nothing, if the user may not know.
+async fn is_served(link: Link<'_>, service: &Key) -> Result<Option<bool>, Fault> {
+    let slices = Request::new(path(("/apis/discovery.k8s.io/v1", "endpointslices"), Some(service.namespace())));
+    let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={}", service.name()));
+    let mut is_served = false;
+    let take = |page: &[&RawValue]| {
+        for text in page {
+            let slice = serde_json::from_str::<serde_json::Value>(text.get())?;
+            is_served |=
+                slice["endpoints"].as_array().into_iter().flatten().any(|it| it["conditions"]["ready"] != false);
+        }
+        Ok(())
+    };
+    match found(link.pages(|params| slices.list(params), of_service, take).await) {
+        Err(failure) if failure.is(403) => Ok(None),
+        outcome => Ok(outcome.map(|_| Some(is_served))?),
+    }
+}
