@@ -71,6 +71,9 @@ struct NodeBench {
     /// How many pods of each kind to start
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=50))]
     rounds: u32,
+    /// Measure this binary, and build none
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
 }
 
 fn succeeds(command: &mut Command) -> bool {
@@ -102,16 +105,14 @@ fn build(release: bool) -> PathBuf {
     lab::target_folder().join(if release { "release" } else { "debug" }).join("sdewan-sync")
 }
 
-/// Returns the binary that the node will run.
-fn prepare_node(debug: bool) -> PathBuf {
-    let debug_binary = build(false);
-    let binary = if debug { debug_binary } else { dist::static_binary() };
-    dist::run(&binary, dist::REPOSITORY);
-    binary
+/// Builds what the node's pods run.
+fn prepare_node(binary: &Path) {
+    build(false);
+    dist::run(binary, dist::REPOSITORY);
 }
 
 fn test_on_node(filter: &str, debug: bool) -> bool {
-    prepare_node(debug);
+    prepare_node(&if debug { build(false) } else { dist::static_binary() });
     let passed = succeeds(&mut cargo(&[
         "test",
         "--locked",
@@ -156,7 +157,11 @@ fn main() {
             exit(i32::from(!soak(&binary.unwrap_or_else(|| build(false)), seed, minutes)))
         }
         Task::Bench(args) => exit(i32::from(!bench::run(&args.binary.clone().unwrap_or_else(|| build(true)), &args))),
-        Task::BenchNode(bench) => bench.run(&prepare_node(false)),
+        Task::BenchNode(bench) => {
+            let binary = bench.binary.as_ref().map_or_else(dist::static_binary, |path| path.canonicalize().unwrap());
+            prepare_node(&binary);
+            bench.run(&binary);
+        }
         Task::Dist { repository } => dist::run(&dist::static_binary(), &repository),
         Task::Generate => generate::run(&build(false)),
         Task::Image => image::run(),
