@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{BINARY, crd::older_crd};
 
-const CHART: &str = "deploy/helm/sdewan-sync";
+pub const CHART: &str = "deploy/helm/sdewan-sync";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/sdewan-system/deployments/sdewan-sync";
 
 pub fn bare_site() -> Site {
@@ -315,30 +315,6 @@ fn the_manuals_argo_cd_check_waits_for_a_cnf_that_is_starting() {
     assert_eq!(["NoCnf", "NoReadyReplica", "Syncing"].map(|it| with(it, "Unknown")), ["Progressing"; 3]);
     assert_eq!(["True", "Unknown", "False"].map(|it| with("InSync", it)), ["Healthy", "Healthy", "Degraded"]);
     assert_eq!(["LoginRefused", "InvalidSpec"].map(|it| with(it, "True")), ["Degraded"; 2]);
-}
-
-#[test]
-fn the_alerts_pass_their_tests_and_are_in_the_manual() {
-    Program::new(debian_tool("promtool", "prometheus")).run(&["test", "rules", "deploy/alerts.test.yaml"]).succeeds();
-    let read = |path: &str| fs::read_to_string(project_root().join(path)).unwrap();
-    let alerts: Value = serde_saphyr::from_str(&read(&format!("{CHART}/files/alerts.yaml"))).unwrap();
-    for rule in alerts["groups"][0]["rules"].as_array().unwrap() {
-        let name = rule["alert"].as_str().unwrap();
-        assert!(read("docs/operating.md").contains(name) && read("deploy/alerts.test.yaml").contains(name), "{name}");
-    }
-}
-
-#[test]
-fn the_dashboards_queries_parse() {
-    let only = ["template", CHART, "--set=dashboard.enabled=true", "--show-only=templates/dashboard.yaml"];
-    let map: Value = serde_saphyr::from_str(&Program::new(tool("helm")).run(&only).succeeds()).unwrap();
-    let dashboard: Value = serde_json::from_str(map["data"]["sdewan-sync.json"].as_str().unwrap()).unwrap();
-    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    let rule = |(n, target): (usize, &Value)| json!({"record": format!("query_{n}"), "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")});
-    let (rules, file): (Vec<_>, _) = (targets.enumerate().map(rule).collect(), tempfile::NamedTempFile::new().unwrap());
-    fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
-    let promtool = Program::new(debian_tool("promtool", "prometheus"));
-    assert!(!promtool.run(&["check", "rules", file.path().to_str().unwrap()]).succeeds().contains(" 0 rules"));
 }
 
 #[test]

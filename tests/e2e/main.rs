@@ -20,6 +20,7 @@ mod install;
 mod kubeconfig;
 mod load;
 mod membership;
+mod monitoring;
 mod networks;
 mod operating;
 mod outages;
