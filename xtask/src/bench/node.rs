@@ -1,4 +1,4 @@
-//! On a real node: how long a pod takes to its first packet, what admission costs, and how long a rule outlives its pod.
+//! On a real node: how long a pod takes to its first packet, what admission costs, and the limits of waiting.
 
 use std::{
     collections::BTreeMap,
@@ -15,6 +15,7 @@ use lab::{
     node::{Edge, WAIT, traffic::now},
     until, until_it,
 };
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Results, quantile};
@@ -28,6 +29,7 @@ impl crate::NodeBench {
         admission(binary, &mut results);
         let edge = Edge::start();
         first_packets(&edge, self.rounds, &mut results);
+        known_leaks(&edge, self.rounds.min(5), &mut results);
         [1, 30].into_iter().for_each(|count| freed_addresses(&edge, count, &mut results));
         println!("{}\n\n{}", results.table(), json!({"results": results.0}));
     }
@@ -92,6 +94,7 @@ fn start(edge: &Edge, pod: Value) -> Start {
     let wait_ended = fs::metadata(log).ok().map(|log| log.modified().unwrap().duration_since(UNIX_EPOCH).unwrap());
     edge.delete(&format!("{PODS}/{name}"));
     until("it is gone", || edge.get(&format!("{PODS}/{name}")).is_none());
+    edge.forget_packets();
     let [address_reported, annotated, wait_ended] =
         [address_reported, annotated, wait_ended].map(|it| it.map_or(0.0, since));
     let first_steered_packet = since(packets.iter().find(|it| it.table == WAN_TABLE).unwrap().sent);
@@ -99,7 +102,11 @@ fn start(edge: &Edge, pod: Value) -> Start {
 }
 
 fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
-    let idle = json!({"name": "idle", "image": "localhost/sdewan-sync:0.1.0", "args": ["--version"]});
+    let controller = edge.get("/apis/apps/v1/namespaces/sdewan-system/deployments/sdewan-sync").unwrap();
+    let image = &controller["spec"]["template"]["spec"]["containers"][0]["image"];
+    let idle = json!({"name": "idle", "image": image, "args": ["--version"]});
+    // A CNF that steers no pod shows no routes, so the first pod alone waits for one more request.
+    edge.create("default", Edge::sender("resident", u32::MAX, &[], json!({})));
     let mut starts: [Vec<Start>; 4] = Default::default();
     for round in 0..rounds {
         let sender = |kind, changes| Edge::sender(&format!("{kind}-{round:03}"), 3000, FAR, changes);
@@ -128,6 +135,42 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
     results.add("First packet, injected", first_packet(injected) / first_packet(idle), "x idle", Some(2.0), steps);
     let (ratio, time) = (first_packet(wrapped) / first_packet(idle), format!("{:.2} s", first_packet(wrapped)));
     results.add("First packet, wait -- COMMAND", ratio, "x idle", Some(1.3), time);
+
+    // The kubelet refreshes the file within 0.2 s of reporting the address, and then not for a second.
+    let (prompt, late): (Vec<_>, Vec<_>) = injected.iter().partition(|it| it.wait_ended - it.address_reported < 0.6);
+    let mean = |starts: &[&Start]| starts.iter().map(|it| it.first_packet).sum::<f64>() / starts.len().max(1) as f64;
+    let detail = format!("first packet at {:.2} s for those, and {:.2} s for the rest", mean(&prompt), mean(&late));
+    let share = 100.0 * prompt.len() as f64 / injected.len() as f64;
+    results.add("Injected pods in time for the kubelet's first refresh", share, "%", None, detail);
+    edge.delete(&format!("{PODS}/resident"));
+}
+
+/// A labelled pod leaks from a sidecar that is ahead of `wait`, and again once it is deleted by force.
+fn known_leaks(edge: &Edge, rounds: u32, results: &mut Results) {
+    let (mut by_sidecar, mut by_force) = (Vec::new(), Vec::new());
+    for round in 0..rounds {
+        let name = format!("leaking-{round:03}");
+        let labelled = json!({"metadata": {"labels": {WAIT: "true"}}, "spec": {"terminationGracePeriodSeconds": 30}});
+        let pod = Edge::sender(&name, 100_000, FAR, labelled);
+        let mut pod = edge.request(Method::POST, &format!("{PODS}?dryRun=All"), Some(&pod)).unwrap();
+        // As a later webhook would.
+        let mut sidecar = Edge::sender(&format!("sidecar-{name}"), 300, FAR, json!({}))["spec"]["containers"][0].take();
+        (sidecar["name"], sidecar["restartPolicy"]) = ("sidecar".into(), "Always".into());
+        pod["spec"]["initContainers"].as_array_mut().unwrap().insert(0, sidecar);
+        edge.create("default", pod);
+        edge.hears_from(&name);
+        let leak = |pod: &str| {
+            let leaked: Vec<_> = edge.packets(pod).into_iter().filter(|it| it.table != WAN_TABLE).collect();
+            leaked.first().zip(leaked.last()).map_or(0.0, |(first, last)| (last.sent - first.sent).as_secs_f64())
+        };
+        by_sidecar.push(leak(&format!("sidecar-{name}")));
+        edge.delete(&format!("{PODS}/{name}?gracePeriodSeconds=0"));
+        until("it is silent", || edge.packets(&name).pop().unwrap().sent + Duration::from_secs(1) < now());
+        by_force.push(leak(&name));
+        edge.forget_packets();
+    }
+    results.add("A sidecar ahead of wait leaks", quantile(by_sidecar, 0.5), "s", None, String::new());
+    results.add("A force-deleted pod leaks", quantile(by_force, 0.5), "s", None, String::new());
 }
 
 /// The network plugin keeps a file for each address that it has handed out.
