@@ -2,15 +2,23 @@
 
 #![cfg(test)]
 
+mod destinations;
+mod getting_started;
+mod leaks;
+mod operating;
 mod starting;
 mod uninstalling;
 
 use std::collections::BTreeSet;
 
-use lab::node::{Edge, WAIT};
+use lab::{
+    node::{APPLICATIONS, Edge, WAIT, traffic::now},
+    until, until_it,
+};
 use parking_lot::Mutex;
 use serde_json::json;
 
+const PODS: &str = "/api/v1/namespaces/shop/pods";
 const FAR: &[&str] = &["203.0.113.1"];
 /// Packets enough for a pod to send until the test ends.
 const ENDLESS: u32 = 1_000_000;
@@ -23,12 +31,36 @@ fn on_the_node(test: impl FnOnce(&Edge)) {
     let mut shared = SHARED.lock();
     let edge = shared.take().unwrap_or_else(Edge::start);
     edge.namespace("shop", json!({WAIT: "true"}));
+    edge.forget_packets();
     test(&edge);
-    edge.delete("/api/v1/namespaces/shop/pods");
+    edge.delete(PODS);
+    until("its pods are gone", || edge.list(PODS).is_empty());
     *shared = Some(edge);
 }
 
 /// The CNF's tables by which packets have arrived from pods whose names start so.
 fn tables(edge: &Edge, pods: &str) -> Vec<u32> {
     edge.packets(pods).iter().map(|packet| packet.table).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Waits for a packet that is sent from now on, and arrives by this table.
+#[track_caller]
+fn goes_by(edge: &Edge, pod: &str, table: u32) {
+    let start = now();
+    let last = || edge.packets(pod).pop().filter(|packet| packet.sent > start);
+    until_it(&format!("{pod} goes by table {table}"), last, |last| last.as_ref().is_some_and(|it| it.table == table));
+}
+
+fn edit_web(edge: &Edge, spec: serde_json::Value) {
+    edge.patch(&format!("{APPLICATIONS}/web"), json!({"spec": spec}));
+}
+
+#[track_caller]
+fn all_in_sync(edge: &Edge) {
+    let is_in_sync = |it: &serde_json::Value| {
+        it["status"]["state"] == "In Sync"
+            && it["status"]["observedGeneration"] == it["metadata"]["generation"]
+            && it["metadata"]["deletionTimestamp"].is_null()
+    };
+    until_it("every application is in sync", || edge.list(APPLICATIONS), |all| all.iter().all(is_in_sync));
 }

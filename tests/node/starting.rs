@@ -4,15 +4,14 @@ use std::thread;
 
 use lab::{
     cnf::{MAIN_TABLE, WAN_TABLE},
-    node::{Edge, WAIT, has_condition, traffic::FAR as FAR_RANGE},
+    node::{Edge, WAIT, traffic::FAR as FAR_RANGE},
     until, until_it,
 };
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{ENDLESS, FAR, on_the_node, tables};
+use crate::{ENDLESS, FAR, PODS, on_the_node, tables};
 
-const PODS: &str = "/api/v1/namespaces/shop/pods";
 const CONTROLLERS: &str = "/api/v1/namespaces/sdewan-system/pods";
 
 /// The kubelet reports the address only after the hook, so a pod that does not wait is sure to leak.
@@ -50,16 +49,6 @@ fn roll_the_cnf(edge: &Edge) {
     });
 }
 
-fn kill_the_controller(edge: &Edge) {
-    let status = edge.list(CONTROLLERS)[0]["status"]["containerStatuses"][0].clone();
-    let container = status["containerID"].as_str().unwrap().trim_start_matches("containerd://");
-    edge.shell(&format!("ctr --namespace=k8s.io tasks kill --signal=KILL {container}"));
-    until("it is back", || {
-        let pod = &edge.list(CONTROLLERS)[0];
-        pod["status"]["containerStatuses"][0]["restartCount"] != status["restartCount"] && has_condition(pod, "Ready")
-    });
-}
-
 #[test]
 fn no_packet_of_a_labelled_pod_leaks_through_starts_a_rollout_an_upgrade_and_kills() {
     on_the_node(|edge| {
@@ -82,8 +71,8 @@ fn no_packet_of_a_labelled_pod_leaks_through_starts_a_rollout_an_upgrade_and_kil
             until("the old pod is gone", || edge.list(CONTROLLERS).len() == 1);
         };
         assert_eq!(start_twenty_during(edge, "upgrade", upgrade), 0);
-        start_twenty_during(edge, "kill", || kill_the_controller(edge));
-        start_twenty_during(edge, "again", || kill_the_controller(edge));
+        start_twenty_during(edge, "kill", || edge.kill_container(CONTROLLERS));
+        start_twenty_during(edge, "again", || edge.kill_container(CONTROLLERS));
         assert!(certificate() == before, "the webhook's certificate changed");
 
         let (steered, astray): (Vec<_>, Vec<_>) =

@@ -21,7 +21,7 @@ fn after_the_manuals_uninstall_no_pod_waits_and_the_manifests_install_it_again()
             edge.run("kubectl", &["logs", "-n=shop", "held", "-c=sdewan-wait"]).stdout.contains("waiting")
         });
 
-        for step in ["release --keep-rules", "any,released", "helm uninstall"] {
+        for step in ["release --keep-rules", "helm uninstall"] {
             edge.shell(&from_the_manual("operating.md", step));
         }
         edge.patch("/api/v1/nodes/node", json!({"metadata": {"labels": {"later": "yes"}}}));

@@ -12,6 +12,8 @@ use super::{Node, has_condition, traffic::FAR};
 use crate::{manifest_of_app, pki::Certificate, until, until_it};
 
 pub const WAIT: &str = "sdewan.akraino.org/wait";
+pub const APPLICATIONS: &str = "/apis/batch.sdewan.akraino.org/v1alpha1/namespaces/default/sdewanapplications";
+pub const CNF_PODS: &str = "/api/v1/namespaces/default/pods?labelSelector=sdewanPurpose";
 const LAB_IMAGE: &str = "localhost/lab:1";
 
 pub struct Edge {
@@ -34,8 +36,8 @@ pub fn released(ending: &str) -> PathBuf {
 }
 
 impl Edge {
-    /// The CNF `cnf1` is in `default`, and the application `web` selects `app=web` everywhere.
-    pub fn start() -> Self {
+    /// With the CNF `cnf1` in `default` and the release's image and command, but nothing installed and no route.
+    pub fn bare() -> Self {
         let edge = Self { chart: released(".tgz"), node: Node::start() };
         let (lab_pod, binary) = (edge.file("bin/lab-pod"), edge.file("bin/sdewan-sync"));
         fs::copy(crate::target_folder().join("debug/lab-pod"), &lab_pod).unwrap();
@@ -45,17 +47,33 @@ impl Edge {
         let ip = edge.shell("command -v ip");
         let programs = [(lab_pod.as_path(), "lab-pod"), (Path::new(ip.trim()), "bin/ip"), (&binary, "sdewan-sync")];
         edge.add_image(LAB_IMAGE, &programs, &["/lab-pod"]);
-
-        edge.helm("install", "--create-namespace");
-        edge.admits_pods();
         edge.deploy_cnf();
-        let everywhere = json!({"spec": {"appNamespace": null}});
-        edge.post(
-            "/apis/batch.sdewan.akraino.org/v1alpha1/namespaces/default/sdewanapplications",
-            manifest_of_app("web", &everywhere),
-        );
+        edge
+    }
+
+    /// The application `web` selects `app=web` everywhere.
+    pub fn start() -> Self {
+        let edge = Self::bare();
+        edge.helm("install", "--create-namespace --set='routingTables={40,2}'");
+        edge.admits_pods();
+        edge.post(APPLICATIONS, manifest_of_app("web", &json!({"spec": {"appNamespace": null}})));
         edge.route_to_cnf();
         edge
+    }
+
+    /// `lab-pod`'s `fault.rs` has the words.
+    #[track_caller]
+    pub fn cnf_suffers(&self, fault: &str) {
+        self.shell(&format!("kubectl exec deployment/cnf1 -- /lab-pod fault {fault}"));
+    }
+
+    /// Kills the container of the first of these pods, and waits until it is ready again.
+    pub fn kill_container(&self, pods: &str) {
+        let status = || self.list(pods)[0]["status"]["containerStatuses"][0].take();
+        let before = status();
+        let container = before["containerID"].as_str().unwrap().trim_start_matches("containerd://");
+        self.shell(&format!("ctr --namespace=k8s.io tasks kill --signal=KILL {container}"));
+        until_it("it is back", status, |it| it["restartCount"] != before["restartCount"] && it["ready"] == true);
     }
 
     /// Installs or upgrades the packaged chart, and waits.
@@ -102,7 +120,7 @@ impl Edge {
 
     /// The address of the newest CNF pod that is ready, which is where a route's operator would send traffic.
     pub fn ready_cnf(&self) -> Option<String> {
-        let pods = self.list("/api/v1/namespaces/default/pods?labelSelector=sdewanPurpose");
+        let pods = self.list(CNF_PODS);
         let ready =
             pods.iter().filter(|pod| has_condition(pod, "Ready") && pod["metadata"]["deletionTimestamp"].is_null());
         let newest = ready.max_by_key(|pod| pod["metadata"]["creationTimestamp"].as_str())?;

@@ -13,7 +13,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-pub use edge::{Edge, WAIT, released};
+pub use edge::{APPLICATIONS, CNF_PODS, Edge, WAIT, released};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -65,9 +65,7 @@ impl Node {
         let node = Self { script, pid, folder, client };
 
         until("the API server is ready", || node.get("/version").is_some());
-        let busybox = debian_package("busybox-static");
-        let busybox = ["bin/busybox", "usr/bin/busybox"].map(|it| busybox.join(it)).into_iter().find(|it| it.exists());
-        node.add_image("localhost/pause:1", &[(&busybox.unwrap(), "busybox")], &["/busybox", "sleep", "9999999"]);
+        node.add_image("localhost/pause:1", &[(&busybox(), "busybox")], &["/busybox", "sleep", "9999999"]);
         until("the node takes pods", || {
             node.get("/api/v1/nodes/node")
                 .is_some_and(|it| has_condition(&it, "Ready") && it["spec"]["taints"].is_null())
@@ -172,6 +170,12 @@ impl Drop for Node {
         // This closes its input first.
         let _ = self.script.wait();
     }
+}
+
+/// A static one.
+pub fn busybox() -> PathBuf {
+    let root = debian_package("busybox-static");
+    ["bin/busybox", "usr/bin/busybox"].map(|it| root.join(it)).into_iter().find(|it| it.exists()).unwrap()
 }
 
 pub fn has_condition(object: &Value, kind: &str) -> bool {

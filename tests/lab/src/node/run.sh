@@ -34,6 +34,9 @@ for cgroup in $cgroups; do
   for file in cpuset.cpus cpuset.mems; do
     if [ -n "$hierarchies" ] && [ -e "$cgroup/$file" ]; then cat "$cgroup/../$file" >"$cgroup/$file"; fi
   done
+  # By default the whole node would weigh as much as one process beside it, and starve on a busy machine.
+  if [ -e "$cgroup/cpu.shares" ]; then echo 4096 >"$cgroup/cpu.shares"; fi
+  if [ -e "$cgroup/cpu.weight" ]; then echo 400 >"$cgroup/cpu.weight"; fi
 done
 
 # Every process, mount and interface of the node ends with its first process.

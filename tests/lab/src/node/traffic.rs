@@ -54,12 +54,16 @@ impl Node {
         }
     }
 
+    pub fn forget_packets(&self) {
+        fs::write(self.inside(LOG), "").unwrap();
+    }
+
     /// Those that have arrived from pods whose names start so.
     pub fn packets(&self, pods: &str) -> Vec<Packet> {
         let parse = |line: &str| {
-            let [table, pod, destination, number, sent] =
-                line.strip_suffix('\n')?.split(' ').collect::<Vec<_>>().try_into().unwrap();
-            pod.starts_with(pods).then(|| Packet {
+            let line = line.strip_suffix('\n').filter(|line| line.split_once(' ').unwrap().1.starts_with(pods))?;
+            let [table, pod, destination, number, sent] = line.split(' ').collect::<Vec<_>>().try_into().unwrap();
+            Some(Packet {
                 table: table.parse().unwrap(),
                 pod: pod.into(),
                 destination: destination.parse().unwrap(),

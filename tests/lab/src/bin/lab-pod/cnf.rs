@@ -39,6 +39,13 @@ pub fn run(secret: &Path) {
         costs: Costs { request: Duration::from_millis(20), ..Costs::default() },
         ..Options::default()
     };
+    // A restarted container finds the last one's rules and routes. The real one's start-up clears them too.
+    tools::run(Command::new("/bin/ip").args(["rule", "flush"]));
+    ip("add", &("rule", "priority 32766 lookup main".into()));
+    for (table, far_end) in FAR_ENDS {
+        // This fails while the table has never been used.
+        let _ = Command::new("/bin/ip").args(format!("route flush via {far_end} table {table}").split(' ')).status();
+    }
     let cnf = Cnf::listen((Ipv4Addr::UNSPECIFIED, 443).into(), options);
     let mut present = BTreeSet::new();
     let mirror = move |router: &Router| {
@@ -51,7 +58,5 @@ pub fn run(secret: &Path) {
         router.routes.add(MAIN_TABLE, Route::to(FAR.parse().unwrap(), "eth0"));
         router.on_change = Some(Box::new(mirror));
     });
-    loop {
-        std::thread::park();
-    }
+    crate::fault::serve(&cnf);
 }

@@ -1,6 +1,7 @@
 //! What runs in the node's pods and far ends.
 
 mod cnf;
+mod fault;
 
 use std::{
     io::Write,
@@ -40,6 +41,9 @@ fn main() {
         ["send", pod, count, ref destinations @ ..] => send(pod, count.parse().unwrap(), destinations),
         ["receive", table] => receive(table),
         ["cnf", secret] => cnf::run(Path::new(secret)),
-        _ => panic!("usage: lab-pod send POD COUNT [DESTINATION...] | receive TABLE | cnf SECRET_FOLDER"),
+        ["fault", ref words @ ..] => fault::cause(words),
+        _ => {
+            panic!("usage: lab-pod send POD COUNT [DESTINATION...] | receive TABLE | cnf SECRET_FOLDER | fault WORD...")
+        }
     }
 }
