@@ -205,7 +205,8 @@ async fn release_pods(client: &Client, faults: &mut Faults) -> anyhow::Result<()
     let patches: Vec<_> = match list(client, |pod| patches(pod).filter(|patches| !patches.is_empty())).await {
         Ok(patches) => patches.into_iter().flatten().collect(),
         Err(error) => {
-            return Ok(warn!("no pod is released, and those that wait for their rules go on waiting: {error}"));
+            warn!("no pod is released, and those that wait for their rules go on waiting: {error}");
+            return Ok(());
         }
     };
     let send = async |(key, patch): &(Key, _)| {
