@@ -28,44 +28,42 @@ pub fn run(binary: &Path, results: &mut Results) {
     let replicas = [site.cnf("cnf1"), site.replica("cnf1", Options::default())];
     site.pod("web-0", 0);
     site.app("web");
-    let start = || site.controller(&["--check-interval=3s"]);
-    let mut report = |what: &str, controller: Controller, detail: String| {
-        let peak = controller.process.peak_memory().expect("the controller exited");
-        results.add(format!("Peak RSS, {what}"), peak, "MiB", Some(LIMIT), detail);
+    let mut measure = |what: &str, detail: &str, load: &dyn Fn(&Controller)| {
+        let measure = format!("Peak RSS, {what}");
+        results.attempt(&measure, |results| {
+            let controller = site.controller(&["--check-interval=3s"]);
+            load(&controller);
+            let peak = controller.process.peak_memory().expect("the controller exited");
+            results.add(&measure, peak, "MiB", Some(LIMIT), detail.into());
+        });
+        replicas.iter().for_each(|replica| replica.router().canned.clear());
     };
     // A pod that comes after everything else is steered only once everything else has been taken in.
     let catch_up = |n| {
         site.pod(&format!("web-{n}"), n);
-        replicas.iter().for_each(|replica| replica.steers(0..=n));
+        patiently("a new pod is steered", || replicas.iter().all(|replica| replica.router().kernel.steers(ip(n))));
+    };
+    let selectors_settle = || {
+        let is_in_sync = |n| site.status(&format!("tenant/large-{n}"))["state"] == "In Sync";
+        (0..SELECTORS).for_each(|n| patiently("the large applications are In Sync", || is_in_sync(n)));
     };
 
-    let controller = start();
-    catch_up(1);
-    serve_largest_replies(&site, &replicas);
-    report("largest CNF replies", controller, "four kinds of 40,000 entries and 4 MiB, from two replicas".into());
-
-    let controller = start();
-    in_parallel(PODS, |n| site.pod_with(&format!("tenant/large-{n}"), 1000 + n, large_pod(n)));
-    catch_up(2);
-    report(
-        "largest pods",
-        controller,
-        format!("{PODS} that nothing selects, large by arguments, annotations or labels"),
-    );
-
-    let controller = start();
-    (0..SELECTORS).for_each(|n| site.app_with(&format!("tenant/large-{n}"), large_selector(n)));
-    (0..SELECTORS).for_each(|n| _ = site.reports(&format!("tenant/large-{n}"), "InSync"));
-    report(
-        "largest selectors, and those pods",
-        controller,
-        format!("{SELECTORS} of 64 times 1,024 values, 1.3 MB each"),
-    );
-
-    let controller = start();
-    catch_up(3);
-    serve_largest_replies(&site, &replicas);
-    report("all three, after a restart", controller, String::new());
+    let detail = format!("{PODS} that nothing selects, large by arguments, annotations or labels");
+    measure("largest pods", &detail, &|_| {
+        in_parallel(PODS, |n| site.pod_with(&format!("tenant/large-{n}"), 1000 + n, large_pod(n)));
+        catch_up(1);
+    });
+    measure("those and the largest selectors", &format!("{SELECTORS} of 64 times 1,024 values, 1.3 MB each"), &|_| {
+        (0..SELECTORS).for_each(|n| site.app_with(&format!("tenant/large-{n}"), large_selector(n)));
+        selectors_settle();
+    });
+    for (n, whose, are_ours) in [(2, "someone else's", false), (3, "the controller's", true)] {
+        let what = format!("those and the largest CNF replies, of {whose} records");
+        measure(&what, "four kinds of 40,000 entries and 4 MiB, from two replicas", &|controller| {
+            catch_up(n);
+            serve_largest_replies(controller, &replicas, are_ours);
+        });
+    }
 }
 
 /// Near etcd's limit of 1.5 MB, which also has to hold the managed fields, or at the API server's for annotations.
@@ -114,28 +112,26 @@ fn largest_replies(are_ours: bool) -> BTreeMap<&'static str, String> {
     .into()
 }
 
-fn serve_largest_replies(site: &Site, replicas: &[Replica]) {
+fn serve_largest_replies(controller: &Controller, replicas: &[Replica], are_ours: bool) {
     let serve = |replies: BTreeMap<_, _>| replicas.iter().for_each(|it| it.router().canned = replies.clone());
-    let refusing = || {
-        let status = site.status("web");
-        status["replicas"].as_array().into_iter().flatten().filter(|it| it.to_string().contains("not the JSON")).count()
+    let is_logged = |start: usize, words: &str| {
+        let log = controller.log();
+        replicas.iter().all(|it| log[start..].lines().any(|line| line.contains(&it.pod) && line.contains(words)))
     };
-    for are_ours in [false, true] {
-        // A reply past the limit comes first, so that the end of its fault proves that the next was accepted.
-        serve([(SINGLE_RULES, filled(r#"{"rules":[*]}"#, LARGEST_REPLY / 4, |_| "{}".into()))].into());
-        patiently("too many entries are refused", || refusing() == replicas.len());
-        serve(largest_replies(are_ours));
-        patiently("the largest replies are accepted", || refusing() == 0);
-        for replica in replicas {
-            replica.take_requests();
-            let mut served = Vec::new();
-            patiently("they have been read again", || {
-                served.extend(replica.take_requests().into_iter().filter(|it| !it.is_write()).map(|it| it.path));
-                [(LISTS, 2), (ROUTES, 1)].iter().all(|(path, n)| served.iter().filter(|it| it == path).count() >= *n)
-            });
-        }
+    // A reply past the limit comes first, so that the end of its fault proves that the next was accepted.
+    serve([(SINGLE_RULES, filled(r#"{"rules":[*]}"#, LARGEST_REPLY / 4, |_| "{}".into()))].into());
+    patiently("too many entries are refused", || is_logged(0, "or has over"));
+    let start = controller.log().len();
+    serve(largest_replies(are_ours));
+    patiently("the largest replies are accepted", || is_logged(start, "replica has recovered"));
+    replicas.iter().for_each(|replica| _ = replica.take_requests());
+    for replica in replicas {
+        let mut served = Vec::new();
+        patiently("they have been read again", || {
+            served.extend(replica.take_requests().into_iter().filter(|it| !it.is_write()).map(|it| it.path));
+            [(LISTS, 2), (ROUTES, 1)].iter().all(|(path, n)| served.iter().filter(|it| it == path).count() >= *n)
+        });
     }
-    serve(BTreeMap::new());
 }
 
 /// A debug build takes longer over these replies than the lab waits.
