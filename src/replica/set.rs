@@ -126,8 +126,10 @@ impl Replicas {
             }
             None => {}
         }
+        // One at a time, so that no reply waits for the timers of every replica.
         let now = Instant::now();
-        for driver in self.drivers.values_mut().filter(|driver| driver.wake_at.is_some_and(|at| at <= now)) {
+        let due = self.drivers.values_mut().filter(|driver| driver.wake_at.is_some_and(|at| at <= now));
+        if let Some(driver) = due.min_by_key(|driver| driver.wake_at) {
             drive(driver, state, &mut self.news, |_, _| {});
         }
     }

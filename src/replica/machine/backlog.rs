@@ -89,6 +89,10 @@ impl Backlog {
         self.entries.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn has(&self, class: Class) -> bool {
         !self.queues[class as usize].order.is_empty()
     }

@@ -15,6 +15,10 @@ use crate::model::{Key, Overload, Problem};
 
 const PERIOD: Duration = Duration::from_millis(250);
 const PERIOD_WHILE_FAILING: Duration = Duration::from_secs(1);
+/// A look costs in proportion to the backlog, so a long one is looked over less often. Otherwise many replicas that
+/// fill at once would leave no time for their writes.
+const PERIOD_PER_ADDRESS: Duration = Duration::from_micros(500);
+const LONGEST_PERIOD: Duration = Duration::from_secs(3);
 /// An application is not in sync once a rule that one of its pods left behind has waited this long.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 /// A replica is overloaded from when a pod's change has waited this long, until none has waited half of it.
@@ -55,7 +59,8 @@ impl Machine {
         if now < self.review.at {
             return;
         }
-        self.review.at = now + if self.report.fault.is_some() { PERIOD_WHILE_FAILING } else { PERIOD };
+        let shortest = if self.report.fault.is_some() { PERIOD_WHILE_FAILING } else { PERIOD };
+        self.review.at = now + (PERIOD_PER_ADDRESS * self.backlog.len() as u32).clamp(shortest, LONGEST_PERIOD);
         self.check_patience(now);
         if self.report.is_read {
             if self.backlog.has(Class::Refused) {

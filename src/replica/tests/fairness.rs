@@ -123,6 +123,18 @@ fn a_replica_that_hangs_is_not_called_overloaded() {
 }
 
 #[test]
+fn a_long_backlog_is_looked_over_less_often() {
+    let next_look = |pods| {
+        let mut bench = Bench::new(Uci, 220);
+        (0..pods).for_each(|n| bench.want(n, true));
+        bench.run_until(seconds(1), |bench| bench.report().is_read);
+        while bench.machine.next(desired(&bench.world), bench.now).is_some() {}
+        bench.machine.wake_at(desired(&bench.world), bench.now).unwrap() - bench.now
+    };
+    assert_eq!([10, 3000].map(next_look), [250, 1500].map(Duration::from_millis));
+}
+
+#[test]
 fn pods_of_one_application_are_steered_in_the_order_in_which_they_came() {
     let mut bench = Bench::steering(File, 0..1);
     let order = [7, 3, 9, 5];
