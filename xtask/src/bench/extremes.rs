@@ -14,7 +14,7 @@ use lab::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Results, in_parallel};
+use super::Results;
 
 /// The chart's limit, in MiB.
 const LIMIT: f64 = 128.0;
@@ -50,7 +50,7 @@ pub fn run(binary: &Path, results: &mut Results) {
 
     let detail = format!("{PODS} that nothing selects, large by arguments, annotations or labels");
     measure("largest pods", &detail, &|_| {
-        in_parallel(PODS, |n| site.pod_with(&format!("tenant/large-{n}"), 1000 + n, large_pod(n)));
+        (0..PODS).for_each(|n| site.pod_with(&format!("tenant/large-{n}"), 1000 + n, large_pod(n)));
         catch_up(1);
     });
     measure("those and the largest selectors", &format!("{SELECTORS} of 64 times 1,024 values, 1.3 MB each"), &|_| {
@@ -69,7 +69,7 @@ pub fn run(binary: &Path, results: &mut Results) {
 /// Near etcd's limit of 1.5 MB, which also has to hold the managed fields, or at the API server's for annotations.
 fn large_pod(n: u32) -> Value {
     let many = |count: u32| Map::from_iter((0..count).map(|key| (format!("k{n}-{key:x}"), json!(""))));
-    match n % 9 {
+    match n % 30 {
         0 => json!({"metadata": {"labels": many(45_000)}}),
         1 => json!({"metadata": {"annotations": many(28_000)}}),
         _ => json!({"spec": {"containers": [{"name": "main", "image": "app", "args": ["x".repeat(1_450_000)]}]}}),
