@@ -13,9 +13,10 @@ use lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{ENDLESS, FAR, PODS, all_in_sync, edit_web, goes_by, on_the_node, tables};
-
-const CONTROLLER: &str = "--namespace=sdewan-system deployment/sdewan-sync";
+use crate::{
+    CONTROLLERS, ENDLESS, FAR, PODS, all_in_sync, edit_web, goes_by, on_the_node, start_the_controller,
+    stop_the_controller, tables,
+};
 
 /// Returns its address.
 fn start_member(edge: &Edge) -> String {
@@ -31,7 +32,7 @@ fn start_hasty(edge: &Edge, name: &str) {
 
 fn set_values(edge: &Edge, values: &str) {
     edge.helm("upgrade", &format!("--reuse-values --set={values}"));
-    until("the old pod is gone", || edge.list("/api/v1/namespaces/sdewan-system/pods").len() == 1);
+    until("the old pod is gone", || edge.list(CONTROLLERS).len() == 1);
     check_passes(edge);
 }
 
@@ -176,8 +177,7 @@ fn check_names_a_fault_in_the_cluster() {
         edit_web(edge, json!({"routingTable": null}));
         recovers(edge, "member");
 
-        edge.shell(&format!("kubectl scale {CONTROLLER} --replicas=0"));
-        until("the controller is gone", || edge.list("/api/v1/namespaces/sdewan-system/pods").is_empty());
+        stop_the_controller(edge);
         start_hasty(edge, "orphan");
         is_named(edge, "orphan", "error", "controller");
         edge.shell("sdewan-sync release --remove-rules --keep-waiting");
@@ -185,10 +185,9 @@ fn check_names_a_fault_in_the_cluster() {
 
         let secret = edge.get("/api/v1/namespaces/default/secrets/cnf1").unwrap();
         edge.delete("/api/v1/namespaces/default/secrets/cnf1");
-        edge.shell(&format!("kubectl scale {CONTROLLER} --replicas=1; kubectl rollout status {CONTROLLER}"));
+        start_the_controller(edge);
         is_named(edge, "member", "error", "SecretUnavailable");
         edge.post("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "cnf1"}, "data": secret["data"]}));
         recovers(edge, "member");
-        edge.admits_pods();
     });
 }

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 const PODS: &str = "/api/v1/namespaces/shop/pods";
+const CONTROLLERS: &str = "/api/v1/namespaces/sdewan-system/pods";
 const FAR: &[&str] = &["203.0.113.1"];
 /// Packets enough for a pod to send until the test ends.
 const ENDLESS: u32 = 1_000_000;
@@ -63,4 +64,14 @@ fn all_in_sync(edge: &Edge) {
             && it["metadata"]["deletionTimestamp"].is_null()
     };
     until_it("every application is in sync", || edge.list(APPLICATIONS), |all| all.iter().all(is_in_sync));
+}
+
+fn stop_the_controller(edge: &Edge) {
+    edge.shell("kubectl scale --namespace=sdewan-system deployment/sdewan-sync --replicas=0");
+    until("the controller is gone", || edge.list(CONTROLLERS).is_empty());
+}
+
+fn start_the_controller(edge: &Edge) {
+    edge.shell("kubectl scale --namespace=sdewan-system deployment/sdewan-sync --replicas=1");
+    edge.admits_pods();
 }

@@ -1,9 +1,16 @@
 //! The steps of docs/operating.md that keep the release installed.
 
-use lab::{cnf::WAN_TABLE, node::Edge, tools::from_the_manual};
+use lab::{
+    cnf::{MAIN_TABLE, WAN_TABLE},
+    node::Edge,
+    tools::from_the_manual,
+    until_it,
+};
 use serde_json::json;
 
-use crate::{ENDLESS, FAR, all_in_sync, edit_web, goes_by, on_the_node, tables};
+use crate::{
+    ENDLESS, FAR, all_in_sync, edit_web, goes_by, on_the_node, start_the_controller, stop_the_controller, tables,
+};
 
 #[test]
 fn no_packet_leaks_through_the_manuals_upgrade_rollback_backup_and_restore() {
@@ -23,19 +30,31 @@ fn no_packet_leaks_through_the_manuals_upgrade_rollback_backup_and_restore() {
         edge.shell(&step("helm rollback"));
 
         edge.shell(&format!("cd; {}", step("> applications.yaml")));
-        let controller = "--namespace=sdewan-system deployment/sdewan-sync";
-        edge.shell(&format!(
-            "kubectl scale {controller} --replicas=0
-            kubectl wait --namespace=sdewan-system --for=delete pods --all --timeout=60s
-            sdewan-sync release --keep-rules
-            kubectl delete sdewanapplications --all
-            cd; {}
-            kubectl scale {controller} --replicas=1",
-            step("kubectl create")
-        ));
+        stop_the_controller(edge);
+        edge.shell("sdewan-sync release --keep-rules; kubectl delete sdewanapplications --all");
+        edge.shell(&format!("cd; {}", step("kubectl create")));
+        start_the_controller(edge);
         all_in_sync(edge);
-        edge.admits_pods();
         goes_by(edge, "steady", WAN_TABLE);
         assert_eq!(tables(edge, "steady"), [WAN_TABLE]);
+    });
+}
+
+#[test]
+fn the_manuals_release_pod_runs_restricted_and_only_once_the_controller_has_stopped() {
+    on_the_node(|edge| {
+        edge.create("shop", Edge::sender("released", ENDLESS, FAR, json!({})));
+        goes_by(edge, "released", WAN_TABLE);
+        edge.shell("kubectl label namespace sdewan-system pod-security.kubernetes.io/enforce=restricted");
+        let privileged = ["run", "probe", "--namespace=sdewan-system", "--image=none", "--dry-run=server"];
+        until_it("the level is enforced", || edge.run("kubectl", &privileged), |ran| !ran.success);
+
+        let release = from_the_manual("operating.md", "kubectl run release").replace("REGISTRY", "localhost");
+        edge.run("sh", &["-c", &release]).fails_with("still running");
+        stop_the_controller(edge);
+        edge.shell(&release);
+        goes_by(edge, "released", MAIN_TABLE);
+        start_the_controller(edge);
+        goes_by(edge, "released", WAN_TABLE);
     });
 }

@@ -10,9 +10,7 @@ use lab::{
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{ENDLESS, FAR, PODS, on_the_node, tables};
-
-const CONTROLLERS: &str = "/api/v1/namespaces/sdewan-system/pods";
+use crate::{CONTROLLERS, ENDLESS, FAR, PODS, on_the_node, tables};
 
 /// The kubelet reports the address only after the hook, so a pod that does not wait is sure to leak.
 fn with_slow_hook(mut pod: Value) -> Value {
