@@ -58,7 +58,7 @@ fn through_each_edit_every_packet_goes_its_old_way_or_its_new() {
             old = new;
         }
         site.delete_app("web");
-        assert_eq!((cnf.router().kernel.all(), cnf.router().record_count()), (vec![], 0));
+        assert_eq!(cnf.between_writes(|it| (it.kernel.all(), it.record_count())), (vec![], 0));
     }
 }
 
@@ -139,8 +139,6 @@ fn release_removes_the_rules_for_ranges_too() {
     goes(&cnf, 1, [MAIN, MAIN, 40]);
     drop(controller);
     site.cli(&["release", "--remove-rules"]).succeeds();
-    assert_eq!(
-        (cnf.router().kernel.all(), &site.reports("web", "NoController")["state"]),
-        (vec![], &json!("Unknown status"))
-    );
+    let rules = cnf.router().kernel.all();
+    assert_eq!((rules, &site.reports("web", "NoController")["state"]), (vec![], &json!("Unknown status")));
 }

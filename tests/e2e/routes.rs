@@ -54,7 +54,7 @@ fn a_route_is_restored_from_its_record_as_it_was() {
     let records = cnf.router().route_records.clone();
     cnf.router().restart_mwan3();
     warns(&site, "RoutesRestored");
-    assert_eq!((cnf.router().routes.of(WAN_TABLE).len(), cnf.router().route_records.clone()), (1, records));
+    assert_eq!(cnf.between_writes(|it| (it.routes.of(WAN_TABLE).len(), it.route_records.clone())), (1, records));
     routed(&site, "True");
 }
 

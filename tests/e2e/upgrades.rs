@@ -60,7 +60,7 @@ fn format_1_opens_whole_with_no_write_to_the_cnf_or_the_pod() {
     assert_eq!((cnf.writes(), site.get(&lab::pod_path("web-1"))), (0, before));
     assert_eq!(controller.log().matches("is old").count(), 1, "{}", controller.log());
     site.delete_app("web");
-    assert_eq!((cnf.router().kernel.all(), cnf.router().record_count()), (vec![], 0));
+    assert_eq!(cnf.between_writes(|it| (it.kernel.all(), it.record_count())), (vec![], 0));
     assert_eq!(gate(&site, "web-1")[1], "Released");
 }
 
