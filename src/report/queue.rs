@@ -16,6 +16,8 @@ const MOST_WORKING: usize = 12;
 /// For one kind of write in one namespace.
 const MOST_WORKING_IN_LANE: usize = 6;
 const MOST_IN_LANE: usize = 24;
+/// Each write in flight holds a connection. Past this many, only a lane that has none may start one.
+const CROWDED: usize = 128;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Kind {
@@ -51,8 +53,9 @@ impl Lane {
         self.running.iter().filter(|(_, since)| now - *since < SLOW).count()
     }
 
-    fn has_room(&self, now: Instant) -> bool {
-        !self.ready.is_empty() && self.running.len() < MOST_IN_LANE && self.working(now) < MOST_WORKING_IN_LANE
+    fn has_room(&self, is_crowded: bool, now: Instant) -> bool {
+        let most = if is_crowded { 1 } else { MOST_IN_LANE };
+        !self.ready.is_empty() && self.running.len() < most && self.working(now) < MOST_WORKING_IN_LANE
     }
 
     /// Lanes that are known to be slow take what the others leave.
@@ -96,8 +99,9 @@ impl Queue {
         if self.lanes.values().map(|lane| lane.working(now)).sum::<usize>() >= MOST_WORKING {
             return None;
         }
+        let is_crowded = self.lanes.values().map(|lane| lane.running.len()).sum::<usize>() >= CROWDED;
         let ((kind, _), lane) =
-            self.lanes.iter_mut().filter(|(_, it)| it.has_room(now)).min_by_key(|(_, it)| it.rank(now))?;
+            self.lanes.iter_mut().filter(|(_, it)| it.has_room(is_crowded, now)).min_by_key(|(_, it)| it.rank(now))?;
         self.turns += 1;
         lane.served = self.turns;
         let job = (*kind, lane.ready.pop_front()?);
@@ -161,6 +165,7 @@ mod tests {
             queue.finish(pod("healthy", round), now, false);
         }
         assert!(queue.lanes.values().all(|lane| lane.running.len() <= MOST_IN_LANE));
+        assert!(queue.lanes.values().map(|lane| lane.running.len()).sum::<usize>() <= CROWDED);
     }
 
     #[test]
