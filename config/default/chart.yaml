@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: sdewan-sync/templates/crd.yaml
 apiVersion: apiextensions.k8s.io/v1
@@ -594,7 +594,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [batch.sdewan.akraino.org]
     resources: [sdewanapplications]
@@ -637,7 +637,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -656,7 +656,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -671,7 +671,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -686,7 +686,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -705,7 +705,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # `create` can be held to one name, because the Secret is made by server-side apply.
   - apiGroups: [""]
@@ -722,7 +722,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -741,7 +741,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -760,7 +760,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -779,7 +779,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -799,7 +799,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   # A controller that cannot list the cluster is not ready, and its metrics say why.
@@ -822,7 +822,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: sdewan-sync
@@ -841,7 +841,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   strategy:
@@ -859,7 +859,7 @@ spec:
       labels:
         app.kubernetes.io/instance: sdewan-sync
         app.kubernetes.io/name: sdewan-sync
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: sdewan-sync
       enableServiceLinks: false
@@ -871,7 +871,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "localhost/sdewan-sync:0.1.0"
+          image: "localhost/sdewan-sync:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -888,7 +888,7 @@ spec:
           env:
             # A variable and not a flag, so that kustomize's `images` can find it.
             - name: SDEWAN_SYNC_INJECT_IMAGE
-              value: "localhost/sdewan-sync:0.1.0"
+              value: "localhost/sdewan-sync:0.2.0"
           ports:
             - name: metrics
               containerPort: 8080
@@ -930,7 +930,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 webhooks:
   - name: namespace.wait.sdewan.akraino.org
     admissionReviewVersions: [v1]

@@ -139,7 +139,10 @@ impl Pipeline {
         let (news, state) = (self.replicas.take_news(), self.index.state());
         let Some(writer) = &mut self.writer else { return };
         writer.set_term(self.leadership.term(), state);
-        news.into_iter().for_each(|(replica, news)| writer.note_news(&replica, news, state));
+        if !news.is_empty() {
+            let facts = Facts { state, reports: self.replicas.reports() };
+            news.into_iter().for_each(|(replica, news)| writer.note_news(&replica, news, &facts));
+        }
     }
 
     /// Call before acting on anything: what was decided before a freeze may be long out of date.

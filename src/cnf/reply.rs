@@ -1,8 +1,13 @@
 //! A replica's reply, received within bounds.
 
+use std::time::Duration;
+
 use reqwest::{RequestBuilder, StatusCode, header::HeaderMap};
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, timeout_at},
+};
 
 use super::{Error, wire::MOST_ENTRIES};
 
@@ -11,6 +16,11 @@ const LARGEST_REPLY: usize = 4 << 20;
 const USUAL_REPLY: usize = 1 << 20;
 /// Longer replies than that take turns, so that many odd CNFs together cannot use up the memory.
 static LONG_REPLIES: Semaphore = Semaphore::const_new(4);
+/// Replies over this size take brief turns, so that many replicas that are read at once are not all in memory at once.
+const SMALL_REPLY: usize = 8 << 10;
+static BRIEF_TURNS: Semaphore = Semaphore::const_new(4);
+/// A reply that takes longer goes on without its turn, so that a slow CNF holds up no other.
+const BRIEF_TURN: Duration = Duration::from_millis(100);
 
 pub struct Reply {
     request: String,
@@ -29,11 +39,25 @@ impl Reply {
         let cut_short = |reply: &Self, error: reqwest::Error| {
             if error.is_timeout() { error.into() } else { reply.nonsense("breaks off before its end") }
         };
-        while let Some(chunk) = response.chunk().await.map_err(|error| cut_short(&reply, error))? {
+        let mut brief_turn = None;
+        loop {
+            let next = match &brief_turn {
+                Some((_, end)) => timeout_at(*end, response.chunk()).await,
+                None => Ok(response.chunk().await),
+            };
+            let Ok(chunk) = next else {
+                brief_turn = None;
+                continue;
+            };
+            let Some(chunk) = chunk.map_err(|error| cut_short(&reply, error))? else { break };
+            if (reply.body.len()..reply.body.len() + chunk.len()).contains(&SMALL_REPLY) {
+                brief_turn = Some((BRIEF_TURNS.acquire().await, Instant::now() + BRIEF_TURN));
+            }
             if reply.body.len() + chunk.len() > LARGEST_REPLY {
                 return Err(reply.nonsense(&format!("is longer than {} MiB", LARGEST_REPLY >> 20)));
             }
             if reply.body.len() > USUAL_REPLY && reply.turn.is_none() {
+                brief_turn = None;
                 reply.turn = LONG_REPLIES.acquire().await.ok();
             }
             // Many replicas may be read at once, so a reply takes no more room than it needs.

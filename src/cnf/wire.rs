@@ -134,7 +134,7 @@ pub struct SingleRules {
 
 #[derive(Default, Deserialize)]
 pub struct Kernel {
-    status: Entries<Entry>,
+    status: Entries<KernelRule>,
 }
 
 /// A single-rule record or a kernel rule; they share their fields.
@@ -176,11 +176,23 @@ impl From<RuleFields> for Entry {
     }
 }
 
+/// Nothing, if it has no priority.
+#[derive(Deserialize)]
+#[serde(from = "Entry")]
+struct KernelRule(Option<Rule>);
+
+impl From<Entry> for KernelRule {
+    fn from(entry: Entry) -> Self {
+        Self(entry.has_priority.then_some(entry.record.rule))
+    }
+}
+
 impl Kernel {
     /// Nothing, unless every rule has a priority and the listing gets as far as the kernel's own last rules.
     pub fn rules(self) -> Option<Vec<Rule>> {
-        let rules = self.status.0.into_iter().map(|entry| entry.has_priority.then_some(entry.record.rule));
-        rules.collect::<Option<Vec<_>>>().filter(|rules| rules.iter().any(|rule| rule.priority >= MAIN_PRIORITY))
+        let mut rules = self.status.0.into_iter().map(|rule| rule.0).collect::<Option<Vec<_>>>()?;
+        rules.shrink_to_fit();
+        rules.iter().any(|rule| rule.priority >= MAIN_PRIORITY).then_some(rules)
     }
 }
 

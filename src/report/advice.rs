@@ -32,7 +32,9 @@ pub fn for_application(facts: &Facts, key: &Key, tracked: &Tracked, replicas: &[
             key.namespace()
         )
     });
-    let mut advice = Vec::from_iter(selection.filter(|_| tracked.selected.is_empty()).map(|it| no_pod(facts, it)));
+    let mut advice = Vec::from_iter(
+        selection.filter(|_| tracked.selected.is_empty() && placement.cnf().is_some()).map(|it| no_pod(facts, it)),
+    );
     advice.extend(narrowed);
     advice.extend(tracked.application.spec.as_ref().ok().and_then(|spec| spec.advice.clone()));
     advice.extend(conflicts(facts, key, tracked));

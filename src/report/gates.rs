@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{
     api,
-    model::{Desire, Exclusion, Gate, GateCondition, Key, Lack, Membership, Problem, Reason, Table, Tracked},
+    model::{
+        Desire, DesiredState, Exclusion, Gate, GateCondition, Key, Lack, Membership, Problem, Reason, Table, Tracked,
+    },
     text::{excerpt, joined},
 };
 
@@ -55,8 +57,7 @@ pub(super) fn patch(gate: &Gate, condition: GateCondition, annotation: Option<St
 }
 
 /// The applications that select the pod, with its membership in each.
-pub fn selecting<'a>(facts: &Facts<'a>, pod: &Key) -> Vec<(&'a Key, &'a Tracked, &'a Membership)> {
-    let state = facts.state;
+pub fn selecting<'a>(state: &'a DesiredState, pod: &Key) -> Vec<(&'a Key, &'a Tracked, &'a Membership)> {
     let applications = state.gated_pods.get(pod).into_iter().flat_map(|gated| &gated.applications);
     let tracked = applications.filter_map(|key| state.applications.get_key_value(key));
     tracked.filter_map(|(key, tracked)| Some((key, tracked, tracked.selected.get(pod)?))).collect()
@@ -70,7 +71,7 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     let shut = |reason, message: &str| open.clone().unwrap_or_else(|| condition(false, reason, message));
 
     let (leaving, mut staying): (Vec<_>, Vec<_>) =
-        selecting(facts, key).into_iter().partition(|(_, tracked, _)| tracked.placement.is_leaving());
+        selecting(facts.state, key).into_iter().partition(|(_, tracked, _)| tracked.placement.is_leaving());
     if staying.is_empty() {
         if facts.state.crd.pause_reason().is_some() {
             let message = "The applications' CRD is missing or not ours. The controller's log says what to do.";

@@ -100,6 +100,14 @@ impl Writer {
     pub fn note_change(&mut self, change: &Change, state: &DesiredState) {
         self.ask(Kind::Application, &change.applications, STATUS_DELAY);
         self.ask(Kind::Pod, &change.gated_pods, GATE_DELAY);
+        for key in &change.gated_pods {
+            for &address in gates::selecting(state, key).into_iter().flat_map(|(.., it)| it.iter().flatten()) {
+                let pods = self.gated_at.entry(address).or_default();
+                pods.retain(|pod| pod != key && state.gated_pods.contains_key(pod));
+                pods.reserve_exact(1);
+                pods.push(key.clone());
+            }
+        }
         if change.replicas {
             self.ask(Kind::Pod, state.gated_pods.keys(), GATE_DELAY);
         }
@@ -113,10 +121,15 @@ impl Writer {
         }
     }
 
-    pub fn note_news(&mut self, replica: &Identity, news: News, state: &DesiredState) {
+    pub fn note_news(&mut self, replica: &Identity, news: News, facts: &Facts) {
+        let state = facts.state;
         self.ask(Kind::Application, &news.applications, STATUS_DELAY);
         let pods = news.addresses.iter().filter_map(|address| self.gated_at.get(address)).flatten();
-        self.ask(Kind::Pod, &pods.cloned().collect::<Vec<_>>(), Duration::ZERO);
+        for pod in pods.cloned().collect::<Vec<_>>() {
+            // The kubelet takes a pod's annotations within 0.1 s of reporting its address, and then not for a second.
+            let opens = gates::decide(facts, &pod).is_some_and(|patch| patch.condition.open);
+            self.ask(Kind::Pod, [&pod], if opens { Duration::ZERO } else { GATE_DELAY });
+        }
         let Some(cnf) = state.cnfs.get(&replica.deployment) else { return };
         if news.every_application {
             self.ask(Kind::Application, &cnf.applications, STATUS_DELAY);
@@ -244,14 +257,6 @@ impl Writer {
     }
 
     fn look_at_pod(&mut self, key: Key, facts: &Facts) {
-        for &address in
-            gates::selecting(facts, &key).into_iter().flat_map(|(.., membership)| membership.iter().flatten())
-        {
-            let pods = self.gated_at.entry(address).or_default();
-            pods.retain(|pod| *pod != key && facts.state.gated_pods.contains_key(pod));
-            pods.reserve_exact(1);
-            pods.push(key.clone());
-        }
         let gate = facts.state.pods.get(&key).and_then(|pod| pod.gate());
         if gate.is_none_or(|gate| gate.condition.as_ref().is_some_and(|condition| condition.open)) {
             self.unseen_openings.remove(&key);

@@ -149,15 +149,20 @@ impl<'a> FedCluster<'a> {
         }
     }
 
-    /// Returns the microseconds of CPU for a pod event, and the peak memory. Periodic checks are left out: their cost
-    /// does not depend on events.
+    /// Returns the microseconds of CPU for a pod event, and the peak memory. Periodic checks are left out, and so is
+    /// what pulses cost at rest: neither depends on events.
     fn fill_and_churn(&self) -> (f64, f64) {
         const REPLACED: u32 = 50;
         let controller = self.controller("1h");
         self.rest(&controller);
 
+        let (before, start) = (controller.process.cpu_time(), Instant::now());
+        sleep(Duration::from_secs(12));
+        let load_at_rest = (controller.process.cpu_time() - before) / start.elapsed().as_secs_f64();
+
         // Far enough apart that each event pays for its own CNF write and its own status write.
         let (before, stride) = (controller.process.cpu_time(), self.pods / REPLACED + 101);
+        let start = Instant::now();
         for step in 0..REPLACED {
             let old = (step * stride) % self.pods;
             for (change, n) in [("ADDED", self.pods + old), ("DELETED", old)] {
@@ -165,7 +170,8 @@ impl<'a> FedCluster<'a> {
                 sleep(Duration::from_millis(if change == "ADDED" { 550 } else { 150 }));
             }
         }
-        let micros_per_event = (controller.process.cpu_time() - before) * 1e6 / f64::from(2 * REPLACED);
+        let for_events = controller.process.cpu_time() - before - load_at_rest * start.elapsed().as_secs_f64();
+        let micros_per_event = for_events * 1e6 / f64::from(2 * REPLACED);
         self.rest(&controller);
         (micros_per_event, controller.process.peak_memory().unwrap())
     }
