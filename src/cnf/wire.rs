@@ -123,7 +123,7 @@ struct Line {
 impl Lists {
     pub fn is_within_limit(&self) -> bool {
         let iplists = self.applications.0.iter().filter_map(|line| line.iplist.as_ref());
-        iplists.flat_map(|iplist| iplist.split(',')).nth(2 * MOST_ENTRIES).is_none()
+        iplists.flat_map(|iplist| iplist.split(',')).nth(MOST_ENTRIES).is_none()
     }
 }
 
@@ -351,6 +351,11 @@ mod tests {
         assert!(parse::<SingleRules>(json!({"rules": entries(MOST_ENTRIES + 1)})).is_none());
         assert!(parse::<Routes>(json!({"status": {"40": {"item": entries(MOST_ENTRIES)}}})).is_none());
         assert!(parse::<SingleRules>(json!({"rules": {"a": 1}})).is_none());
+        let list = |count| json!({"applications": [{"name": "a", "iplist": vec!["10.0.0.1"; count].join(",")}]});
+        assert_eq!(
+            [0, 1].map(|more| parse::<Lists>(list(MOST_ENTRIES + more)).unwrap().is_within_limit()),
+            [true, false]
+        );
     }
 
     #[test]

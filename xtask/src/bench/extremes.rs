@@ -94,7 +94,7 @@ fn filled(frame: &str, count: usize, entry: impl Fn(u32) -> String) -> String {
 fn largest_replies(are_ours: bool) -> BTreeMap<&'static str, String> {
     let list = |n| {
         let name = if are_ours { format!(r#"sdewansync_list_{n}","note":"*"#) } else { format!("{n}*") };
-        format!(r#"{{"name":"{name}","iplist":"{},{}"}}"#, ip(n + 100_000), ip(n + 200_000))
+        format!(r#"{{"name":"{name}","iplist":"{}"}}"#, ip(n + 100_000))
     };
     let record = |n| {
         let pin = format!("sdewansync_pin_{}_at_100", ip(n).to_string().replace('.', "_"));
