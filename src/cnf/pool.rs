@@ -28,6 +28,8 @@ const IN_USE: u64 = u64::MAX;
 pub struct Pool {
     /// Each with the time of its last use, in milliseconds from `start`.
     connections: Vec<(Client, AtomicU64)>,
+    /// For large replies. A connection keeps the buffer that its largest reply needed, so this one keeps none open.
+    pub single_use: Client,
     start: Instant,
 }
 
@@ -40,25 +42,30 @@ pub struct Connection<'a> {
 impl Pool {
     /// Dials `address` for `server_name`.
     pub fn new(server_name: &str, address: SocketAddr, tls: Option<&ClientConfig>) -> Result<Self, Error> {
-        let connection = |_| {
+        let client = |kept_open| {
             let builder = Client::builder()
                 .resolve(server_name, address)
                 .no_proxy()
                 .redirect(redirect::Policy::none())
                 .retry(reqwest::retry::never())
                 .pool_idle_timeout(IDLE_TIMEOUT)
+                .pool_max_idle_per_host(kept_open)
                 .connect_timeout(DEAD_PEER)
                 .tcp_keepalive(Duration::from_secs(2))
                 .tcp_keepalive_interval(Duration::from_secs(1));
             #[cfg(target_os = "linux")]
             let builder = builder.tcp_user_timeout(DEAD_PEER);
-            let client = match tls {
-                Some(tls) => builder.tls_backend_preconfigured(tls.clone()).build()?,
-                None => builder.tls_certs_only([]).build()?,
-            };
-            Ok((client, AtomicU64::new(NEVER_USED)))
+            match tls {
+                Some(tls) => builder.tls_backend_preconfigured(tls.clone()).build(),
+                None => builder.tls_certs_only([]).build(),
+            }
         };
-        Ok(Self { connections: (0..CONNECTIONS).map(connection).collect::<Result<_, Error>>()?, start: Instant::now() })
+        let connections = (0..CONNECTIONS).map(|_| Ok((client(1)?, AtomicU64::new(NEVER_USED))));
+        Ok(Self {
+            connections: connections.collect::<Result<_, Error>>()?,
+            single_use: client(0)?,
+            start: Instant::now(),
+        })
     }
 
     /// The most recently used of the rested connections, as the likeliest to be open; or else the one nearest to rested.

@@ -1,6 +1,13 @@
 //! A logged-in conversation with one replica.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use reqwest::{
     Method, RequestBuilder, StatusCode,
@@ -18,6 +25,8 @@ const ROUTES_TIMEOUT: Duration = Duration::from_secs(8);
 /// Long, because the CNF abandons a write half done when its caller hangs up.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT_PER_ADDRESS: Duration = Duration::from_millis(30);
+/// Some 700 rules.
+const LARGE_LISTING: usize = 32 << 10;
 
 /// Any JSON object, which is how the CNF confirms a write.
 #[derive(Deserialize)]
@@ -28,6 +37,8 @@ pub struct Session {
     base: String,
     cookie: Option<HeaderValue>,
     generation: Generation,
+    /// Whether the kernel's last listing was large, in which case the records' listings are likely to be too.
+    is_large: AtomicBool,
     counters: Arc<Counters>,
 }
 
@@ -41,6 +52,7 @@ impl Session {
             base: format!("{scheme}://{}:{port}/cgi-bin/luci/", endpoint.server_name),
             cookie: None,
             generation: Generation::default(),
+            is_large: AtomicBool::new(false),
             counters,
         };
         session.cookie = Some(session.log_in(&credentials.password).await?);
@@ -96,6 +108,7 @@ impl Session {
 
     async fn kernel(&self) -> Result<Vec<Rule>, Error> {
         let reply = self.get(wire::KERNEL).await?;
+        self.is_large.store(reply.body.len() > LARGE_LISTING, Relaxed);
         reply.json::<wire::Kernel>()?.rules().ok_or_else(|| reply.nonsense("does not list all of the kernel's rules"))
     }
 
@@ -159,8 +172,10 @@ impl Session {
         path: &str,
         complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Reply, Error> {
-        let connection = self.pool.take();
-        let mut request = complete(connection.client.request(method.clone(), format!("{}{path}", self.base)));
+        let is_listing = method == Method::GET && [wire::LISTS, wire::SINGLE_RULES, wire::KERNEL].contains(&path);
+        let connection = (!is_listing || !self.is_large.load(Relaxed)).then(|| self.pool.take());
+        let client = connection.as_ref().map_or(&self.pool.single_use, |connection| connection.client);
+        let mut request = complete(client.request(method.clone(), format!("{}{path}", self.base)));
         if let Some(cookie) = &self.cookie {
             request = request.header(header::COOKIE, cookie);
         }

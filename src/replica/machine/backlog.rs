@@ -133,6 +133,11 @@ impl Backlog {
         }
     }
 
+    /// Frees the room that a B-tree wastes when it is filled in order.
+    pub fn repack(&mut self) {
+        self.entries = std::mem::take(&mut self.entries).into_iter().collect();
+    }
+
     pub fn serve(&mut self, address: Ipv4Addr) {
         if let Some(entry) = self.entries.get(&address) {
             self.queues[entry.class as usize].turn = entry.turn;

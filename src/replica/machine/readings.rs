@@ -132,6 +132,8 @@ impl Machine {
             (address, self.backlog.get(address).is_none().then(|| departures.remove(&address).or_else(found)).flatten())
         };
         self.refile(all.into_iter().map(cause_of).collect::<Vec<_>>(), desired, now);
+        self.backlog.repack();
+        self.report.lacking = std::mem::take(&mut self.report.lacking).into_iter().collect();
         if !self.settings.dry_run {
             self.note_drift(drift, desired);
         }
