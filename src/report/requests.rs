@@ -19,8 +19,8 @@ use crate::{
 
 /// The API server refuses a note over 1 kB.
 const NOTE_BYTES: usize = 1000;
-/// Leaves room for the suffix that the API server adds to an Event's name.
-const NAME_PREFIX_BYTES: usize = 56;
+/// Leaves room in an Event's name for the time, by which `kubectl get events` then sorts it.
+const NAME_PREFIX_BYTES: usize = 236;
 
 // The replies hold the whole object, which may be large and is of no use.
 #[derive(Clone, Debug, Deserialize, Resource)]
@@ -87,7 +87,7 @@ pub(super) async fn record(client: &Client, event: &Event) -> kube::Result<()> {
     };
     let prefix = name[..name.floor_char_boundary(NAME_PREFIX_BYTES)].trim_end_matches(['.', '-']);
     let body = json!({
-        "metadata": {"generateName": format!("{prefix}-")},
+        "metadata": {"name": format!("{prefix}.{:x}", Timestamp::now().as_nanosecond())},
         "regarding": {"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": event.uid},
         "eventTime": Timestamp::now().strftime("%FT%T%.6fZ").to_string(),
         "type": if event.is_warning { "Warning" } else { "Normal" },

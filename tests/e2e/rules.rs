@@ -149,5 +149,5 @@ fn it_goes_through_the_api_server_and_still_verifies_the_certificate() {
     rules().fails_with("certificate does not verify");
     assert!(cnf.take_requests().is_empty());
     cnf.stop();
-    rules().fails_with("connection refused");
+    rules().fails_with("its node cannot forward port");
 }

@@ -66,15 +66,18 @@ async fn carry(mut near: TcpStream, mut forward: Portforwarder, port: u16) -> Op
     let mut complaint = std::pin::pin!(complaint.fuse());
     let (mut from_near, mut to_near) = near.split();
     let (mut from_far, mut to_far) = tokio::io::split(&mut far);
-    let copy = async {
+    let ends_unanswered = async {
         tokio::select! {
-            _ = tokio::io::copy(&mut from_near, &mut to_far) => {}
-            _ = tokio::io::copy(&mut from_far, &mut to_near) => {}
+            sent = tokio::io::copy(&mut from_near, &mut to_far) => sent.is_err(),
+            received = tokio::io::copy(&mut from_far, &mut to_near) => matches!(received, Ok(0)),
         }
     };
     let said = tokio::select! {
         Some(said) = &mut complaint => Some(said),
-        () = copy => tokio::time::timeout(LAST_WORD, complaint).await.ok().flatten(),
+        is_unanswered = ends_unanswered => {
+            let last_word = tokio::time::timeout(LAST_WORD, complaint).await.ok().flatten();
+            last_word.or(is_unanswered.then(|| "the stream ends with no answer".into()))
+        }
     };
     forward.abort();
     said.map(|said| format!("its node cannot forward port {port} ({}); check the pod", excerpt(&said, 300)))
