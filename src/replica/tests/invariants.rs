@@ -16,10 +16,11 @@ const PROBES: [[u8; 4]; 5] = [[10, 1, 1, 1], [10, 1, 2, 1], [10, 2, 0, 1], [192,
 pub struct Excuses {
     /// They have rules that no record explains, through no fault of ours. Those may stay.
     pub orphans: BTreeSet<Ipv4Addr>,
-    /// They have lost a rule since the last reading, so a write may meet a kernel that it does not expect.
-    pub unread: BTreeSet<Ipv4Addr>,
-    /// They have lost a rule at some time. A rule for another table that looks like it hides that for good.
-    pub bereft: BTreeSet<Ipv4Addr>,
+    /// They have lost a rule, and two readings have yet to show it, so a write may meet a kernel that it does not expect.
+    unread: BTreeSet<Ipv4Addr>,
+    just_lost: BTreeSet<Ipv4Addr>,
+    /// They have lost a rule, or missed one by a write cut short. A rule for another table that looks like it hides that for good.
+    bereft: BTreeSet<Ipv4Addr>,
     /// Someone else has a rule for them that is not plain, which may decide their way.
     pub shared: BTreeSet<Ipv4Addr>,
     /// A write cut short has left them a guess, or a rule with no record that may need one.
@@ -28,7 +29,11 @@ pub struct Excuses {
 
 impl Excuses {
     pub fn note_reading(&mut self) {
-        self.unread.clear();
+        self.unread = std::mem::take(&mut self.just_lost);
+    }
+
+    pub fn note_loss(&mut self, address: Ipv4Addr) {
+        [&mut self.just_lost, &mut self.unread, &mut self.bereft].into_iter().for_each(|set| _ = set.insert(address));
     }
 }
 
@@ -88,17 +93,27 @@ impl Bench {
             }
             before.into_iter().for_each(|(address, ways)| self.assert_no_third_way(write, address, ways, &foreign));
             for lost in self.router.kernel.history[history..].iter().filter(|it| it.change == cnf::Change::Removed) {
-                assert!(!foreign.contains(&lost.address), "{write:?} took someone else's last rule");
+                // Where theirs was lost, ours for "everywhere" looks like it. A rule for another table can too.
+                let is_ours = matches!(write, Write::DeleteRange(_)) && self.excuses.bereft.contains(&lost.address);
+                let is_excused = self.has_lookalike(lost.address) || self.excuses.unread.contains(&lost.address);
+                assert!(
+                    is_ours || is_excused || !foreign.contains(&lost.address),
+                    "{write:?} took someone else's last rule"
+                );
             }
             let removes = self.router.kernel.edits[edits..].iter().any(|edit| edit.change == cnf::Change::Removed);
             assert!(!removes || self.world.state().pauses.is_empty(), "{write:?} removed a rule during a pause");
         }
-        if write.addresses().iter().all(|address| !self.excuses.unread.contains(address)) {
+        // A guess with no destination matches whatever else the address has at that priority of ours.
+        let is_blind =
+            matches!(write, Write::DeleteRange(pin) if pin.is_guess && pin.slot.destination.prefix_len() == 0);
+        if !is_blind && write.addresses().iter().all(|address| !self.excuses.unread.contains(address)) {
             assert_eq!(theirs, self.theirs(), "{write:?} changed what is someone else's");
         }
         let is_too_long = matches!(write, Write::AddList(list) if list.addresses.len() > crate::plan::LIST_SIZE);
         assert!(!is_too_long || self.router.generation == Oldest, "{write:?} would keep a new pod waiting");
         if cut.is_some() {
+            self.excuses.bereft.extend(write.addresses());
             self.excuses.orphans.extend(write.addresses().iter().filter(|_| self.router.records_last));
             self.excuses.guessed.extend(write.addresses().iter().filter(|_| is_guess(write)));
         }
@@ -107,6 +122,10 @@ impl Bench {
             (None, ..300) => Outcome::Written,
             (None, _) => Outcome::Failed(Problem::new(Reason::BadReply, "refused")),
         }
+    }
+
+    fn has_lookalike(&self, address: Ipv4Addr) -> bool {
+        self.router.kernel.lookalikes.iter().any(|(_, it)| *it == address)
     }
 
     fn story(&self, address: Ipv4Addr) -> String {
@@ -144,7 +163,7 @@ impl Bench {
                 continue;
             };
             let is_plain = ways == [40; 5];
-            if self.excuses.bereft.contains(&address) && kernel.lookalikes.iter().any(|(_, it)| *it == address) {
+            if self.excuses.bereft.contains(&address) && self.has_lookalike(address) {
                 continue;
             } else if foreign.contains(&address) {
                 assert!(!is_plain || kernel.steers(address), "no rule: {}", self.story(address));

@@ -97,8 +97,7 @@ impl Bench {
     fn lose(&mut self, fault: impl FnOnce(&mut cnf::Kernel)) {
         let before = self.router.kernel.edits.len();
         fault(&mut self.router.kernel);
-        self.excuses.unread.extend(self.router.kernel.edits[before..].iter().map(|edit| edit.rule.source.addr()));
-        self.excuses.bereft.extend(&self.excuses.unread);
+        self.router.kernel.edits[before..].iter().for_each(|edit| self.excuses.note_loss(edit.rule.source.addr()));
     }
 
     /// Other people's writes are respected once they have been read, as they are when a replica turns ready.
