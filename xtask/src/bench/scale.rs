@@ -57,15 +57,16 @@ pub fn memory(binary: &Path, results: &mut Results) {
 }
 
 pub fn synthetic(binary: &Path, results: &mut Results) {
-    let (small, _) = FedCluster::start(binary, 1000, 10).fill_and_churn();
+    let ([small], _) = FedCluster::start(binary, 1000, 10).fill_and_churn([1]);
     let cluster = FedCluster::start(binary, 150_000, 5000);
-    let (large, memory) = cluster.fill_and_churn();
+    let ([large, spread], memory) = cluster.fill_and_churn([1, 3101]);
     let detail = "synthetic feed; all of them members, of 5,000 applications on 50 CNFs";
     results.add("Peak RSS, 150,000 pods, filling the CNFs", memory, "MiB", Some(100.0), detail.into());
     let (memory, detail) = (cluster.memory_after_restart(), "the same; every CNF is read at once, and at two checks");
     results.add("Peak RSS, 150,000 pods, after a restart", memory, "MiB", Some(100.0), detail.into());
-    let detail = format!("synthetic feed; {small:.0} us, then {large:.0} us");
+    let detail = format!("synthetic feed, events on one CNF; {small:.0} us, then {large:.0} us");
     results.add("CPU for a pod event, from 1,000 pods to 150,000", large / small, "x", Some(2.0), detail);
+    results.add("The same, with each event on another CNF", spread / small, "x", None, format!("{spread:.0} us"));
 }
 
 fn member(n: u32, applications: u32) -> Value {
@@ -149,29 +150,28 @@ impl<'a> FedCluster<'a> {
         }
     }
 
-    /// Returns the microseconds of CPU for a pod event, and the peak memory. Periodic checks are left out, and so is
-    /// what pulses cost at rest: neither depends on events.
-    fn fill_and_churn(&self) -> (f64, f64) {
+    /// Returns the microseconds of CPU for a pod event, with each of these strides between the pods that are replaced,
+    /// and the peak memory. Periodic checks are left out, and so is what pulses cost at rest: neither follows events.
+    fn fill_and_churn<const N: usize>(&self, strides: [u32; N]) -> ([f64; N], f64) {
         const REPLACED: u32 = 50;
         let controller = self.controller("1h");
         self.rest(&controller);
-
         let (before, start) = (controller.process.cpu_time(), Instant::now());
         sleep(Duration::from_secs(12));
         let load_at_rest = (controller.process.cpu_time() - before) / start.elapsed().as_secs_f64();
 
-        // Far enough apart that each event pays for its own CNF write and its own status write.
-        let (before, stride) = (controller.process.cpu_time(), self.pods / REPLACED + 101);
-        let start = Instant::now();
-        for step in 0..REPLACED {
-            let old = (step * stride) % self.pods;
-            for (change, n) in [("ADDED", self.pods + old), ("DELETED", old)] {
-                self.feed.publish("pods", change, member(n, self.applications));
-                sleep(Duration::from_millis(if change == "ADDED" { 550 } else { 150 }));
+        let micros_per_event = strides.map(|stride| {
+            let (before, start) = (controller.process.cpu_time(), Instant::now());
+            // Far enough apart that each event pays for its own CNF write and its own status write.
+            for old in (1..=REPLACED).map(|step| step * stride % self.pods) {
+                for (change, n) in [("ADDED", self.pods + old), ("DELETED", old)] {
+                    self.feed.publish("pods", change, member(n, self.applications));
+                    sleep(Duration::from_millis(if change == "ADDED" { 550 } else { 150 }));
+                }
             }
-        }
-        let for_events = controller.process.cpu_time() - before - load_at_rest * start.elapsed().as_secs_f64();
-        let micros_per_event = for_events * 1e6 / f64::from(2 * REPLACED);
+            let for_events = controller.process.cpu_time() - before - load_at_rest * start.elapsed().as_secs_f64();
+            for_events * 1e6 / f64::from(2 * REPLACED)
+        });
         self.rest(&controller);
         (micros_per_event, controller.process.peak_memory().unwrap())
     }
