@@ -134,8 +134,7 @@ fn holdups(pipeline: &Pipeline) -> Faults {
     for (key, cnf) in &facts.state.cnfs {
         let behind = facts.replicas(key).into_iter().filter(|view| !view.has_ended());
         let behind = behind.filter(|view| !pipeline.is_settled(&view.replica.identity));
-        let holdup =
-            joined(behind.map(|it| it.holdup(it.report.fault.as_ref().or(it.report.refused.values().next()))), " ");
+        let holdup = joined(behind.map(|it| it.holdup(it.any_fault())), " ");
         if !holdup.is_empty() {
             let concerned = cnf.applications.iter().chain(cnf.applications.is_empty().then_some(key));
             holdups.extend(concerned.map(|key| (key.clone(), holdup.clone())));
@@ -174,7 +173,7 @@ async fn free(
     loop {
         let Some(object) = api.get_opt(key.name()).await.map_err(|it| client::describe(&it))? else { return Ok(false) };
         let application = object.project_under(crd);
-        if application.is_hidden && !application.needs_mark() && !application.deleting {
+        if application.has_unseen_fields() && !application.deleting {
             return Err(format!("a write would erase its fields, since {}", crd::describe(crd)));
         }
         let outcome = if !is_told && (application.has_our_finalizer || application.reported.reason.is_some()) {

@@ -22,8 +22,6 @@ pub const ROUTE_RECORDS: &str = "sdewan/route/v1/routes";
 pub const MOST_ENTRIES: usize = 40_000;
 /// Past the longest name of ours or of an application.
 const LONGEST_NAME: usize = 256;
-/// The kernel's own rule for the main table, which follows all of ours.
-const MAIN_PRIORITY: u32 = 32766;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 
 pub fn path_of(base: &str, name: &str) -> String {
@@ -192,7 +190,7 @@ impl Kernel {
     pub fn rules(self) -> Option<Vec<Rule>> {
         let mut rules = self.status.0.into_iter().map(|rule| rule.0).collect::<Option<Vec<_>>>()?;
         rules.shrink_to_fit();
-        rules.iter().any(|rule| rule.priority >= MAIN_PRIORITY).then_some(rules)
+        rules.iter().any(|rule| rule.priority >= Rule::MAIN_PRIORITY).then_some(rules)
     }
 }
 

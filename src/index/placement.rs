@@ -95,7 +95,7 @@ impl Index {
 
     /// Why it cannot be told just what the application asks for.
     fn unseen_part(&self, Tracked { application, .. }: &Tracked) -> Option<Problem> {
-        if application.is_hidden && !application.needs_mark() {
+        if application.has_unseen_fields() {
             let message = "The CRD is old, and hides fields that this application uses, so its pods' rules are left \
                            as they are. Run `sdewan-sync crd | kubectl apply --server-side --force-conflicts -f -`.";
             return Some(Problem::new(Reason::FieldsHidden, message));

@@ -74,6 +74,11 @@ impl Application {
         self.spec.as_ref().map_or(self.is_marked, |spec| spec.needs_mark)
     }
 
+    /// Whether the CRD hides its newer fields, and no earlier copy has shown them.
+    pub fn has_unseen_fields(&self) -> bool {
+        self.is_hidden && !self.needs_mark()
+    }
+
     /// Whether a field that some CRD lacks has gone with no edit, which only a change of CRD can do.
     pub fn was_pruned_from(&self, before: &Self) -> bool {
         let own_fields = |application: &Self| application.spec.as_ref().map_or(0, |spec| spec.own_fields);

@@ -49,6 +49,9 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Of the kernel's own rule for the main table, which follows everyone else's.
+    pub const MAIN_PRIORITY: u32 = 32766;
+
     /// The one address that it is for, if it could be a rule of ours in that respect.
     pub fn address(&self) -> Option<Ipv4Addr> {
         (self.source.prefix_len() == 32 && !self.is_conditional).then(|| self.source.addr())

@@ -12,8 +12,6 @@ use super::{held::Held, memory::Memory, plain::HOME};
 use crate::model::{Generation, List, NotAdopted, OtherRule, Pin, RangePin, Reading, Record, Rule, Slot, Table};
 
 const MOST_OTHERS: usize = 300;
-/// From here on come the kernel's own rules, which follow everyone else's.
-const KERNEL_PRIORITY: u32 = 32766;
 
 /// What the applications on a CNF make of a list that is not ours.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -130,7 +128,7 @@ impl Memory {
         }
         match address {
             Some(_) if record.is_some() => report(held, record, Rule { table: Some(Table::WAN), ..rule }),
-            None if rule.priority < KERNEL_PRIORITY => report(held, record, rule),
+            None if rule.priority < Rule::MAIN_PRIORITY => report(held, record, rule),
             _ => {}
         }
     }

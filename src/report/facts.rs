@@ -65,6 +65,11 @@ impl<'a> ReplicaView<'a> {
         self.report.fault.as_ref().or_else(|| self.report.refused.get(application))
     }
 
+    /// What is wrong with it, for whichever application.
+    pub fn any_fault(self) -> Option<&'a Problem> {
+        self.report.fault.as_ref().or_else(|| self.report.refused.values().next())
+    }
+
     /// Why it is behind, as a sentence.
     pub fn holdup(self, fault: Option<&Problem>) -> String {
         match fault {

@@ -33,7 +33,7 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         None => patch(gate, true, Reason::NothingToFill, "No application has a pod for this CNF to steer."),
         Some(view) if view.report.is_filled => patch(gate, true, Reason::Filled, "It holds every rule."),
         Some(view) => {
-            let fault = view.report.fault.as_ref().or(view.report.refused.values().next());
+            let fault = view.any_fault();
             patch(gate, false, fault.map_or(Reason::Filling, |fault| fault.reason), &view.holdup(fault))
         }
     }

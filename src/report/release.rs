@@ -34,5 +34,5 @@ pub fn release_pod(pod: &Pod) -> Vec<GatePatch> {
         gates::patch(gate, open.clone(), Some(joined(words, ",")))
     });
     let filled = pod.fill_gate().map(|gate| GatePatch::new(&gate.uid, api::FILLED, gate.condition.as_ref(), open));
-    steered.into_iter().chain(filled.filter(|patch| patch.is_transition && patch.condition.open)).collect()
+    steered.into_iter().chain(filled.filter(|patch| patch.is_transition)).collect()
 }
