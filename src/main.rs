@@ -8,6 +8,7 @@ mod cli;
 mod cluster;
 mod cnf;
 mod fleet;
+mod go_ahead;
 mod index;
 mod inject;
 mod inspect;

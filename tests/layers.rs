@@ -5,16 +5,17 @@
 use std::{collections::BTreeSet, fs};
 
 /// Each uses only folders before it, so no two use each other. All may use `text`.
-const MAY_USE: [(&str, &[&str]); 12] = [
+const MAY_USE: [(&str, &[&str]); 13] = [
     ("model", &[]),
     ("api", &["model"]),
     ("cluster", &["api", "model"]),
     ("index", &["model"]),
     ("plan", &["model"]),
     ("cnf", &["model"]),
+    ("go_ahead", &[]),
     ("replica", &["plan", "cnf", "model"]),
-    ("report", &["api", "cluster", "model"]),
-    ("inject", &["api", "cluster"]),
+    ("report", &["api", "cluster", "go_ahead", "model"]),
+    ("inject", &["api", "cluster", "go_ahead"]),
     ("observe", &["model"]),
     ("fleet", &["api", "cluster", "index", "model"]),
     ("inspect", &["api", "cluster", "cnf", "fleet", "index", "inject", "model", "plan", "report"]),
@@ -32,7 +33,8 @@ fn roots(source: &str) -> Vec<String> {
             });
             with_depth.take_while(|&(_, depth)| depth >= 0).filter(|&(_, depth)| depth == 0).map(|(c, _)| c).collect()
         });
-        roots.extend(outermost.split(',').map(|it| it.trim().chars().take_while(char::is_ascii_lowercase).collect()));
+        let is_in_name = |c: &char| c.is_ascii_lowercase() || *c == '_';
+        roots.extend(outermost.split(',').map(|it| it.trim().chars().take_while(is_in_name).collect()));
     }
     roots
 }
@@ -50,5 +52,5 @@ fn each_folder_uses_only_the_stages_that_it_may() {
         }
     }
     assert_eq!(crossings, BTreeSet::new());
-    assert_eq!(roots("use crate::{a::{b, c}, d};\nf(crate::e::F, g)"), ["a", "d", "e"]);
+    assert_eq!(roots("use crate::{a::{b, c}, d};\nf(crate::e_f::F, g)"), ["a", "d", "e_f"]);
 }

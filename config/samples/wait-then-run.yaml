@@ -6,6 +6,7 @@ metadata:
   namespace: default
   labels:
     app: web
+    sdewan.akraino.org/wait: "true"
 spec:
   readinessGates:
     - conditionType: sdewan.akraino.org/steered
@@ -19,6 +20,12 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: status.podIPs
+        # With these two it starts up to a second sooner. The webhook fills in the key.
+        - name: POD_UID
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.uid
+        - name: SDEWAN_GO_AHEAD_KEY
       volumeMounts:
         - {name: steered, mountPath: /etc/sdewan, readOnly: true}
   volumes:

@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use crate::{
     cluster::{self, secrets},
     cnf::Dialling,
+    go_ahead::CurrentSigner,
     index::{Index, Mode, Policy},
     model::{Event, Gauge, Identity, Leadership, MembershipChange},
     replica::{Environment, Replicas, Settings},
@@ -74,6 +75,12 @@ impl Pipeline {
 
     pub fn answer(&mut self, scrapes: mpsc::Receiver<Scrape>) {
         self.scrapes = scrapes;
+    }
+
+    pub fn give_go_aheads(&mut self, signer: CurrentSigner) {
+        if let Some(writer) = &mut self.writer {
+            writer.give_go_aheads(signer);
+        }
     }
 
     pub fn has_listed(&self) -> bool {

@@ -209,8 +209,10 @@ async fn release_pods(client: &Client, faults: &mut Faults) -> anyhow::Result<()
         }
     };
     let send = async |(key, patch): &(Key, _)| {
-        let error =
-            requests::set_gate(client, key, patch).await.err().filter(|it| client::status_code(it) != Some(404))?;
+        let error = requests::set_gate(client, key, patch, None)
+            .await
+            .err()
+            .filter(|it| client::status_code(it) != Some(404))?;
         Some((key.clone(), client::describe(&error)))
     };
     let outcomes: Vec<_> = futures::stream::iter(&patches).map(send).buffer_unordered(WRITES_AT_ONCE).collect().await;

@@ -101,6 +101,7 @@ impl Args {
         let mode = if dry_run { Mode::DryRun } else { Mode::Run };
         let mut pipeline = Pipeline::start(&client, self.policy, mode, settings, self.dialling, source.subscribe());
         pipeline.answer(scrape_requests);
+        webhook.iter().for_each(|webhook| pipeline.give_go_aheads(webhook.signer()));
         info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");
 
         let namespace = self.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());

@@ -1,4 +1,4 @@
-//! `wait`: holds a pod's start until its annotation says that it is steered. Needs no token and no network.
+//! `wait`: holds a pod's start until its annotation says that it is steered. Needs no token, and sends nothing.
 
 use std::{
     ffi::OsString,
@@ -9,11 +9,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     api,
+    go_ahead::{self, Listener},
     text::{excerpt, joined},
 };
 
@@ -38,6 +39,14 @@ pub struct Args {
     /// The pod's current addresses. A value that has none of them is from another sandbox, and is not accepted
     #[arg(long, value_name = "IP", env = "POD_IPS", value_delimiter = ',')]
     address: Vec<String>,
+
+    /// Also take the annotation straight from the controller, signed with this key. The webhook supplies it
+    #[arg(long, value_name = "KEY", env = go_ahead::KEY_VARIABLE)]
+    go_ahead_key: Option<String>,
+
+    /// The pod's uid, for which that must be signed
+    #[arg(long, value_name = "UID", env = go_ahead::UID_VARIABLE)]
+    pod_uid: Option<String>,
 
     /// On timeout, let the pod start anyway
     #[arg(long)]
@@ -91,6 +100,16 @@ impl Args {
         Err(Command::new(program).args(arguments).exec()).with_context(|| format!("cannot run {}", program.display()))
     }
 
+    /// The file alone is enough, so a fault here costs only time.
+    async fn listen(&self, addresses: &[IpAddr]) -> Option<Listener> {
+        let key = self.go_ahead_key.as_deref().filter(|key| !key.is_empty())?;
+        let listener = match addresses.first().zip(self.pod_uid.as_deref()) {
+            Some((&address, uid)) => Listener::bind(address, key, uid).await,
+            None => Err(anyhow!("a go-ahead needs POD_IPS and {}", go_ahead::UID_VARIABLE)),
+        };
+        listener.inspect_err(|fault| eprintln!("warning: {fault:#}. Going by the file alone, which is slower")).ok()
+    }
+
     async fn wait(&self) -> anyhow::Result<()> {
         let parse =
             |word: &str| word.parse().with_context(|| format!("--address or POD_IPS: \"{word}\" is no address"));
@@ -98,10 +117,11 @@ impl Args {
             self.address.iter().flat_map(|it| words(it)).map(parse).collect::<Result<_, _>>()?;
         // As a container's first process, this one would otherwise ignore SIGTERM.
         let mut terminate = signal(SignalKind::terminate())?;
-        let (start, mut has_explained) = (Instant::now(), false);
+        let listener = self.listen(&addresses).await;
+        let (start, mut has_explained, mut go_ahead) = (Instant::now(), false, None);
         let fault = loop {
-            let read = std::fs::read_to_string(&self.file).map_err(|error| format!("cannot be read ({error})"));
-            match read.and_then(|value| accept(&value, &addresses).map(|()| value)) {
+            let read = || std::fs::read_to_string(&self.file).map_err(|error| format!("cannot be read ({error})"));
+            match go_ahead.take().map_or_else(read, Ok).and_then(|value| accept(&value, &addresses).map(|()| value)) {
                 Ok(value) => {
                     let is_released = words(&value).any(|word| word == api::RELEASED);
                     let outcome = if is_released { "released with no rule" } else { "steered" };
@@ -113,8 +133,10 @@ impl Args {
                 Err(_) => {}
             }
             let pause = if start.elapsed() < SLOW_AFTER { POLL } else { SLOW_POLL };
-            if tokio::time::timeout(pause, terminate.recv()).await.is_ok() {
-                bail!("stopped while waiting");
+            tokio::select! {
+                _ = terminate.recv() => bail!("stopped while waiting"),
+                Some(value) = async { listener.as_ref()?.next().await } => go_ahead = Some(value),
+                () = tokio::time::sleep(pause) => {}
             }
         };
         let message = format!(

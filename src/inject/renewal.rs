@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{Webhook, certificate::Certificate};
-use crate::{api, text::excerpt};
+use crate::{api, go_ahead::Signer, text::excerpt};
 
 /// Finds a coming expiry, and whatever the watches missed.
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -80,6 +80,7 @@ impl Renewal {
             if self.served.is_some() {
                 sleep(TRUST_DELAY).await;
             }
+            self.webhook.signer.send_replace(Signer::derived_from(&certificate.key).map(Arc::new));
             *self.webhook.tls.lock() = Some(certificate.server_config()?.into());
             self.served = Some(certificate);
             info!(secret = self.secret, "the webhook serves the Secret's certificate");

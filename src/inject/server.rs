@@ -26,10 +26,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    Webhook,
-    patch::{InitContainer, Pod},
-};
+use super::{Webhook, patch::Pod};
 use crate::text::excerpt;
 
 /// Above the 400 writes that an API server has in flight by default.
@@ -65,7 +62,7 @@ async fn converse(stream: TcpStream, webhook: Arc<Webhook>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let stream = timeout(PATIENCE, tls.accept(stream)).await.ok()?.ok()?;
     let service = service_fn(|request| async {
-        let answer = timeout(PATIENCE, answer(request, &webhook.init_container)).await;
+        let answer = timeout(PATIENCE, answer(request, &webhook)).await;
         let mut response = answer.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
         if webhook.is_draining.load(Relaxed) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -77,14 +74,14 @@ async fn converse(stream: TcpStream, webhook: Arc<Webhook>) -> Option<()> {
     server.serve_connection(TokioIo::new(stream), service).await.ok()
 }
 
-async fn answer(request: Request<Incoming>, init_container: &InitContainer) -> Response {
+async fn answer(request: Request<Incoming>, webhook: &Webhook) -> Response {
     let size = request.body().size_hint().exact().unwrap_or(LARGEST_REVIEW);
     if size > LARGEST_REVIEW {
         return (StatusCode::PAYLOAD_TOO_LARGE, "an AdmissionReview may be 4 MiB at most\n").into_response();
     }
     let _turn = if size > ORDINARY_REVIEW { LARGE_REVIEWS.acquire().await.ok() } else { None };
     let body = Limited::new(request.into_body(), size as usize).collect().await;
-    match body.and_then(|body| Ok(review(&body.to_bytes(), init_container)?)) {
+    match body.and_then(|body| Ok(review(&body.to_bytes(), webhook)?)) {
         Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
         Err(error) => {
             let message = format!("expected an AdmissionReview of a pod: {}\n", excerpt(&error.to_string(), 200));
@@ -109,10 +106,12 @@ struct ReviewRequest<'a> {
     object: Pod<'a>,
 }
 
-fn review(body: &[u8], init_container: &InitContainer) -> serde_json::Result<String> {
+fn review(body: &[u8], webhook: &Webhook) -> serde_json::Result<String> {
     let Review { request } = serde_json::from_slice(body)?;
     let mut response = json!({"uid": request.uid, "allowed": true});
-    let additions = request.object.additions(request.namespace, init_container);
+    let signer = webhook.signer.borrow();
+    let go_ahead_key = signer.as_ref().map_or("", |signer| signer.public_key());
+    let additions = request.object.additions(request.namespace, &webhook.init_container, go_ahead_key);
     if request.operation == "CREATE" && !additions.is_empty() {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = BASE64_STANDARD.encode(serde_json::to_vec(&additions)?).into();

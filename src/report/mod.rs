@@ -1,5 +1,5 @@
 //! From the desired state and the replicas' reports to status, finalizers, gates, Events and gauges. Uses `api`,
-//! `cluster` and `model`.
+//! `cluster`, `go_ahead` and `model`.
 //!
 //! What to say is worked out by pure functions over `Facts`. `Writer` sends what has changed, and no rule waits for it,
 //! except the first ones of an application, for its finalizer.

@@ -8,11 +8,13 @@ use kube::{
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
+use tracing::debug;
 
 use super::{application::Metadata, events::Event, gates::GatePatch};
 use crate::{
     api::{self, SdewanApplication, Status},
     cluster::client,
+    go_ahead::{PodSpec, PodStatus, Signer},
     model::{Application, Key},
     text::excerpt,
 };
@@ -22,7 +24,7 @@ const NOTE_BYTES: usize = 1000;
 /// Leaves room in an Event's name for the time, by which `kubectl get events` then sorts it.
 const NAME_PREFIX_BYTES: usize = 236;
 
-// The replies hold the whole object, which may be large and is of no use.
+// The replies hold the whole object, which may be large and is of little use.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = SdewanApplication)]
 struct AnyApplication {
@@ -35,6 +37,8 @@ struct AnyApplication {
 struct AnyPod {
     #[serde(skip)]
     metadata: ObjectMeta,
+    spec: PodSpec,
+    status: PodStatus,
 }
 
 pub fn timestamp() -> String {
@@ -62,7 +66,8 @@ pub async fn set_status(client: &Client, key: &Key, application: &Application, s
     api.patch_status(key.name(), &client::signed(), &patch).await.map(drop)
 }
 
-pub async fn set_gate(client: &Client, pod: &Key, gate: &GatePatch) -> kube::Result<()> {
+/// With a signer, a pod whose gate opens is also given the go-ahead.
+pub async fn set_gate(client: &Client, pod: &Key, gate: &GatePatch, signer: Option<&Signer>) -> kube::Result<()> {
     let (status, told) = (if gate.condition.open { "True" } else { "False" }, &gate.condition);
     let mut condition = json!({"type": gate.gate, "status": status, "reason": told.reason, "message": told.message});
     if gate.is_transition {
@@ -75,7 +80,14 @@ pub async fn set_gate(client: &Client, pod: &Key, gate: &GatePatch) -> kube::Res
         patch["metadata"]["annotations"] = json!({api::STEERED: gate.annotation});
     }
     let pods = Api::<AnyPod>::namespaced(client.clone(), pod.namespace());
-    pods.patch_status(pod.name(), &client::signed(), &Patch::Strategic(patch)).await.map(drop)
+    let stored = pods.patch_status(pod.name(), &client::signed(), &Patch::Strategic(patch)).await?;
+    if let Some((signer, annotation)) = signer.zip(gate.annotation.as_ref()).filter(|_| gate.is_transition)
+        && let Some(address) = signer.listener(&stored.spec, &stored.status)
+    {
+        let error = signer.send(address, &gate.uid, annotation).await.err().map(|error| error.to_string());
+        debug!(%address, error, "go-ahead");
+    }
+    Ok(())
 }
 
 /// kube's recorder would make a name that is too long of a long object's, and file a new note under an old one.

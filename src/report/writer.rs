@@ -22,6 +22,7 @@ use super::{
 use crate::{
     api::{self, Status},
     cluster::{client, crd},
+    go_ahead::CurrentSigner,
     model::{Application, Change, CrdState, DesiredState, Identity, Key, News, Notice, Reason, Table, Term},
     text::{counted, excerpt},
 };
@@ -53,6 +54,7 @@ pub struct Wake(Option<(Job, Sent, kube::Result<()>)>);
 
 pub struct Writer {
     client: Client,
+    signer: Option<CurrentSigner>,
     term: Option<Term>,
     queue: Queue,
     in_flight: JoinSet<(Job, Sent, kube::Result<()>)>,
@@ -74,6 +76,7 @@ impl Writer {
     pub fn new(client: Client) -> Self {
         Self {
             client,
+            signer: None,
             term: None,
             queue: Queue::default(),
             in_flight: JoinSet::new(),
@@ -87,6 +90,10 @@ impl Writer {
             gated_at: BTreeMap::new(),
             unseen_openings: HashMap::new(),
         }
+    }
+
+    pub fn give_go_aheads(&mut self, signer: CurrentSigner) {
+        self.signer = Some(signer);
     }
 
     /// A new term begins with a look at everything.
@@ -267,8 +274,9 @@ impl Writer {
         if patch.gate == api::STEERED && patch.condition.open {
             self.unseen_openings.insert(key.clone(), patch.uid.clone());
         }
+        let signer = self.signer.as_ref().and_then(|current| current.borrow().clone());
         self.send((Kind::Pod, key.clone()), async move |client| {
-            let outcome = requests::set_gate(&client, &key, &patch).await;
+            let outcome = requests::set_gate(&client, &key, &patch, signer.as_deref()).await;
             (Sent::Gate(patch), outcome)
         });
     }

@@ -1,9 +1,12 @@
 //! The webhook as the chart sets it up, called by a real API server. Only its Service is stood in for, by a URL.
 
-use std::net::{SocketAddr, TcpStream};
+use std::{
+    fs,
+    net::{SocketAddr, TcpStream, UdpSocket},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lab::{Controller, Site, block_on, until, until_it};
+use lab::{Controller, Process, Program, Site, block_on, pod_path, until, until_it};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -172,6 +175,60 @@ fn every_pod_serves_one_certificate_which_is_replaced_when_it_is_lost_or_expired
     site.patch(SECRET, json!({"stringData": fields}));
     is_replaced();
     assert!(!standby.log().contains("PRIVATE KEY"));
+}
+
+/// `wait` runs on this machine's loopback, and no kubelet writes its file.
+#[test]
+fn the_leader_gives_the_go_ahead_once_the_pod_is_steered_and_no_one_else_can() {
+    let (site, _, _leader) = injecting(&[]);
+    // The pod is admitted by a standby.
+    let other = webhook_address();
+    let standby = run_as_installed_at(&site, other);
+    until("the standby is ready", || standby.probe("/readyz") == Some(200));
+    set_client_config(&site, &json!({"url": format!("https://{other}/inject")}));
+    injects(&site);
+
+    let (cnf, address) = (site.cnf("cnf1"), lab::own_address(29443));
+    site.pod_without_status("shop/web-1", 1, json!({}));
+    let pod = site.get(&pod_path("shop/web-1")).unwrap();
+    let (uid, key) = (&pod["metadata"]["uid"], &pod["spec"]["initContainers"][0]["env"][2]["value"]);
+    let program = site.binary().env("POD_IPS", address.to_string()).env("POD_UID", uid.as_str().unwrap());
+    let program = program.env("SDEWAN_GO_AHEAD_KEY", key.as_str().unwrap());
+    let mut command = program.command(&["wait", "--file=/never", "--timeout=never"]);
+    let log = site.file("wait.log");
+    let mut wait = Process::spawn(&mut command, &log);
+    until("it listens", || fs::read_to_string(&log).unwrap().contains("waiting"));
+    let stranger = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for forgery in [format!("{address}"), format!("{}any,released", "0".repeat(64))] {
+        stranger.send_to(forgery.as_bytes(), (address, 29443)).unwrap();
+    }
+    let running = json!({"name": "sdewan-wait", "image": "a", "imageID": "", "ready": false, "restartCount": 0, "state": {"running": {}}});
+    site.pod_status("shop/web-1", json!({"podIP": address, "initContainerStatuses": [running]}));
+    until("its gate is shut", || site.get(&pod_path("shop/web-1")).unwrap().to_string().contains("NotSelected"));
+    assert_eq!(wait.exit_status(), None);
+
+    site.app_with("web", json!({"spec": {"appNamespace": "shop"}}));
+    assert!(wait.ends().success());
+    assert_eq!(Vec::from_iter(cnf.steered()), [address]);
+    assert!(fs::read_to_string(&log).unwrap().contains(&format!("steered: {address}\n")));
+}
+
+#[test]
+fn a_wait_that_cannot_listen_says_why_and_goes_by_its_file() {
+    let (file, address) = (tempfile::NamedTempFile::new().unwrap(), lab::own_address(29443));
+    fs::write(&file, address.to_string()).unwrap();
+    let _taken = UdpSocket::bind((address, 29443)).unwrap();
+    let (file, address) = (format!("--file={}", file.path().display()), format!("--address={address}"));
+    for (flags, cause) in [
+        (["--go-ahead-key=AAAA", "--pod-uid=1"], "UDP port 29443"),
+        (["--go-ahead-key=no key", "--pod-uid=1"], "is no key"),
+        (["--go-ahead-key=AAAA", "--timeout=5"], "needs POD_IPS and POD_UID"),
+    ] {
+        let ran =
+            Program::new(env!("CARGO_BIN_EXE_sdewan-sync")).run(&[&["wait", &file, &address], &flags[..]].concat());
+        assert!(ran.stderr.contains(cause), "{}", ran.stderr);
+        ran.succeeds();
+    }
 }
 
 #[test]

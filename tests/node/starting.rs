@@ -110,6 +110,17 @@ fn wait_in_front_of_the_command_needs_no_init_container() {
 }
 
 #[test]
+fn the_go_ahead_starts_a_pod_whose_file_the_kubelet_has_not_written() {
+    on_the_node(|edge| {
+        let mut pod = Edge::taking_go_ahead(Edge::wrapped_in_wait(Edge::sender("prompt", 50, FAR, json!({}))));
+        pod["spec"]["containers"][0]["command"][2] = "--file=/never".into();
+        edge.create("shop", pod);
+        edge.hears_from("prompt");
+        assert_eq!((tables(edge, "prompt"), edge.packets("prompt")[0].number), (vec![WAN_TABLE], 0));
+    });
+}
+
+#[test]
 fn a_deleted_pod_is_steered_to_its_end_unless_it_is_forced_out() {
     on_the_node(|edge| {
         for name in ["graceful", "forced"] {

@@ -10,10 +10,10 @@ use std::collections::HashSet;
 
 use clap::builder::NonEmptyStringValueParser;
 pub use pod::Pod;
-use pod::{Container, Metadata, Resources, Spec};
+use pod::{Container, Metadata, Resources, Spec, Variable};
 use serde_json::{Value, json, value::RawValue};
 
-use crate::api;
+use crate::{api, go_ahead};
 
 /// The gate that keeps a CNF's pod unready until it holds every rule.
 const FILLED: &str = "sdewan.akraino.org/filled";
@@ -52,7 +52,7 @@ fn timeout(text: &str) -> Result<String, &'static str> {
 }
 
 impl Pod<'_> {
-    pub fn additions(&self, namespace: &str, settings: &InitContainer) -> Vec<Value> {
+    pub fn additions(&self, namespace: &str, settings: &InitContainer, go_ahead_key: &str) -> Vec<Value> {
         let (Metadata { labels, annotations }, spec) = (&self.metadata, &self.spec);
         let is_exempt = labels.wait.as_deref() == Some("false")
             || labels.program.as_deref() == Some(api::PROGRAM)
@@ -66,7 +66,12 @@ impl Pod<'_> {
         let has_gate = spec.readiness_gates.iter().any(|it| &*it.condition_type == gate);
         let gates = (!has_gate).then(|| json!({"conditionType": gate}));
         let mut additions = add("readinessGates", &spec.readiness_gates, "-", gates);
-        if gate == FILLED || spec.waits_already() {
+        if gate == FILLED {
+            return additions;
+        }
+        // First, since adding an init container moves the others.
+        additions.extend(spec.blank_keys().map(|path| json!({"op": "add", "path": path, "value": go_ahead_key})));
+        if spec.waits_already() {
             return additions;
         }
 
@@ -75,7 +80,8 @@ impl Pod<'_> {
             json!({"path": "steered", "fieldRef": {"fieldPath": format!("metadata.annotations['{}']", api::STEERED)}});
         let is_listed = |name: &&String| spec.image_pull_secrets.iter().any(|it| *it.name == ***name);
         let secrets = settings.inject_pull_secrets.iter().filter(|name| !is_listed(name));
-        additions.extend(add("initContainers", &spec.init_containers, "0", [spec.init_container(&volume, settings)]));
+        let container = spec.init_container(&volume, settings, go_ahead_key);
+        additions.extend(add("initContainers", &spec.init_containers, "0", [container]));
         additions.extend(add(
             "volumes",
             &spec.volumes,
@@ -106,7 +112,19 @@ impl Spec<'_> {
         }
     }
 
-    fn init_container(&self, volume: &str, settings: &InitContainer) -> Value {
+    /// Where a `wait` that was written by hand asks for the go-ahead's key, by naming the variable with no value.
+    fn blank_keys(&self) -> impl Iterator<Item = String> {
+        let is_blank =
+            |it: &Variable| *it.name == *go_ahead::KEY_VARIABLE && it.value.is_none() && it.value_from.is_none();
+        let lists = [("initContainers", &self.init_containers), ("containers", &self.containers)];
+        lists.into_iter().flat_map(move |(list, containers)| {
+            containers.iter().enumerate().filter_map(move |(index, container)| {
+                Some(format!("/spec/{list}/{index}/env/{}/value", container.env.iter().position(is_blank)?))
+            })
+        })
+    }
+
+    fn init_container(&self, volume: &str, settings: &InitContainer, go_ahead_key: &str) -> Value {
         // A pod is charged the larger of its containers' sum and any one init container, so a copy adds nothing to it.
         // It also passes each LimitRange that the original does, and keeps the QoS class.
         let resources = self.containers.first().and_then(|container| container.resources);
@@ -116,7 +134,11 @@ impl Spec<'_> {
             "image": settings.inject_image,
             "imagePullPolicy": settings.inject_pull_policy,
             "args": ["wait", format!("--file={MOUNT_PATH}/steered"), format!("--timeout={}", settings.inject_timeout)],
-            "env": [{"name": "POD_IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}],
+            "env": [
+                {"name": "POD_IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}},
+                {"name": go_ahead::UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
+                {"name": go_ahead::KEY_VARIABLE, "value": go_ahead_key},
+            ],
             "volumeMounts": [{"name": volume, "mountPath": MOUNT_PATH, "readOnly": true}],
             "resources": resources,
             "terminationMessagePolicy": "FallbackToLogsOnError",

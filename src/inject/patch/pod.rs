@@ -75,9 +75,20 @@ pub struct Container<'a> {
     pub args: Option<&'a RawValue>,
     pub resources: Option<&'a RawValue>,
     #[serde(default)]
+    pub env: Box<[Variable]>,
+    #[serde(default)]
     pub volume_mounts: Box<[Named]>,
     #[serde(default)]
     pub lifecycle: Lifecycle,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Variable {
+    #[serde(default)]
+    pub name: Box<str>,
+    pub value: Option<IgnoredAny>,
+    pub value_from: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]

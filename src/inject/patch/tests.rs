@@ -14,7 +14,7 @@ fn admitted_in(namespace: &str, pod: &Value) -> Value {
         inject_timeout: "never".into(),
     };
     let (text, mut pod) = (pod.to_string(), pod.clone());
-    let additions = serde_json::from_str::<Pod>(&text).unwrap().additions(namespace, &settings);
+    let additions = serde_json::from_str::<Pod>(&text).unwrap().additions(namespace, &settings, "key");
     json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(additions.into()).unwrap()).unwrap();
     pod
 }
@@ -126,6 +126,19 @@ fn a_wait_written_by_hand_is_enough_only_if_nothing_runs_before_it() {
         let after = admitted(&pod);
         assert_eq!(names(&after, "initContainers").contains(&NAME), !is_enough, "{spec}");
         assert_eq!(after["spec"]["readinessGates"], json!([{"conditionType": api::STEERED}]));
+    }
+}
+
+#[test]
+fn the_go_aheads_key_goes_only_where_it_is_left_blank() {
+    let (name, other) = (go_ahead::KEY_VARIABLE, json!({"name": "BLANK"}));
+    let (blank, filled) = (json!({"name": name}), json!({"name": name, "value": "key"}));
+    let own = [json!({"name": name, "value": "own"}), json!({"name": name, "valueFrom": {}})];
+    for (before, after) in [(&blank, &filled), (&own[0], &own[0]), (&own[1], &own[1])] {
+        let containers = json!([{"name": "first"}, {"name": "second", "env": [other, before]}]);
+        let spec = &admitted(&pod(json!({"spec": {"initContainers": containers, "containers": containers}})))["spec"];
+        assert_eq!(spec["initContainers"][0]["env"][2], filled);
+        assert_eq!([&spec["initContainers"][2]["env"], &spec["containers"][1]["env"]], [&json!([other, after]); 2]);
     }
 }
 

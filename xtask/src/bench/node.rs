@@ -76,10 +76,11 @@ struct Start {
     first_steered_packet: f64,
 }
 
-fn start(edge: &Edge, pod: Value) -> Start {
+/// The kubelet looks at its containers once a second. `phase`, from 0 to 1, says when in that second the pod is made.
+fn start(edge: &Edge, pod: Value, phase: f64) -> Start {
     let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
-    // The kubelet looks at its containers once a second, and pods must not fall in step with that.
-    sleep(Duration::from_millis(fastrand::u64(1000..2000)));
+    // The pod before went at one of those looks.
+    sleep(Duration::from_secs_f64(1.0 + phase));
     let (created, mut address_reported, mut annotated) = (now(), None, None);
     let since = |time: Duration| time.saturating_sub(created).as_secs_f64();
     edge.create("default", pod);
@@ -107,18 +108,25 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
     let idle = json!({"name": "idle", "image": image, "args": ["--version"]});
     // A CNF that steers no pod shows no routes, so the first pod alone waits for one more request.
     edge.create("default", Edge::sender("resident", u32::MAX, &[], json!({})));
-    let mut starts: [Vec<Start>; 4] = Default::default();
+    let mut starts: [Vec<Start>; 6] = Default::default();
     for round in 0..rounds {
         let sender = |kind, changes| Edge::sender(&format!("{kind}-{round:03}"), 3000, FAR, changes);
+        let labelled = |kind| sender(kind, json!({"metadata": {"labels": {WAIT: "true"}}}));
+        let mut keyless =
+            edge.request(Method::POST, &format!("{PODS}?dryRun=All"), Some(&labelled("keyless"))).unwrap();
+        keyless["spec"]["initContainers"][0]["env"].as_array_mut().unwrap().truncate(1);
         let pods = [
             sender("plain", json!({})),
             sender("idle", json!({"spec": {"initContainers": [idle]}})),
-            sender("injected", json!({"metadata": {"labels": {WAIT: "true"}}})),
-            Edge::wrapped_in_wait(sender("wrapped", json!({}))),
+            labelled("injected"),
+            Edge::taking_go_ahead(Edge::wrapped_in_wait(sender("wrapped", json!({})))),
+            keyless,
+            Edge::wrapped_in_wait(sender("unaided", json!({}))),
         ];
-        starts.iter_mut().zip(pods).for_each(|(starts, pod)| starts.push(start(edge, pod)));
+        let phase = f64::from(round) / f64::from(rounds);
+        starts.iter_mut().zip(pods).for_each(|(starts, pod)| starts.push(start(edge, pod, phase)));
     }
-    let [plain, idle, injected, wrapped] = &starts;
+    let [plain, idle, injected, wrapped, keyless, unaided] = &starts;
     let median = |starts: &[Start], part: fn(&Start) -> f64| quantile(starts.iter().map(part).collect(), 0.5);
     let first_packet = |starts| median(starts, |it| it.first_packet);
     let leak = format!("unsteered for {:.2} s", median(plain, |it| it.first_steered_packet - it.first_packet));
@@ -133,15 +141,14 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
         median(injected, |it| it.first_packet - it.wait_ended),
     );
     results.add("First packet, injected", first_packet(injected) / first_packet(idle), "x idle", Some(2.0), steps);
-    let (ratio, time) = (first_packet(wrapped) / first_packet(idle), format!("{:.2} s", first_packet(wrapped)));
-    results.add("First packet, wait -- COMMAND", ratio, "x idle", Some(1.3), time);
-
-    // The kubelet refreshes the file within 0.2 s of reporting the address, and then not for a second.
-    let (prompt, late): (Vec<_>, Vec<_>) = injected.iter().partition(|it| it.wait_ended - it.address_reported < 0.6);
-    let mean = |starts: &[&Start]| starts.iter().map(|it| it.first_packet).sum::<f64>() / starts.len().max(1) as f64;
-    let detail = format!("first packet at {:.2} s for those, and {:.2} s for the rest", mean(&prompt), mean(&late));
-    let share = 100.0 * prompt.len() as f64 / injected.len() as f64;
-    results.add("Injected pods in time for the kubelet's first refresh", share, "%", None, detail);
+    for (name, starts, target) in [
+        ("wait -- COMMAND", wrapped, Some(1.3)),
+        ("injected, with no go-ahead", keyless, None),
+        ("wait -- COMMAND, with no go-ahead", unaided, None),
+    ] {
+        let (ratio, time) = (first_packet(starts) / first_packet(idle), format!("{:.2} s", first_packet(starts)));
+        results.add(format!("First packet, {name}"), ratio, "x idle", target, time);
+    }
     edge.delete(&format!("{PODS}/resident"));
 }
 

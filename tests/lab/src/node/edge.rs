@@ -166,6 +166,16 @@ impl Edge {
         pod
     }
 
+    /// Asks the webhook for the key with which that `wait` takes the controller's go-ahead.
+    pub fn taking_go_ahead(mut wrapped: Value) -> Value {
+        wrapped["metadata"]["labels"][WAIT] = "true".into();
+        wrapped["spec"]["containers"][0]["env"].as_array_mut().unwrap().extend([
+            json!({"name": "POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}),
+            json!({"name": "SDEWAN_GO_AHEAD_KEY"}),
+        ]);
+        wrapped
+    }
+
     #[track_caller]
     pub fn create(&self, namespace: &str, pod: Value) {
         self.post(&format!("/api/v1/namespaces/{namespace}/pods"), pod);
