@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{anyhow, bail, ensure};
 use futures::StreamExt;
-use kube::{Api, Client, api::ListParams};
+use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tracing::{level_filters::LevelFilter, warn};
@@ -19,6 +19,7 @@ use crate::{
     api,
     cluster::{client, crd, lease, slim},
     cnf::Dialling,
+    fleet::{Fault, Link},
     index::{Mode, Policy},
     model::{CrdState, Key, LeadershipSource},
     observe::logging,
@@ -27,8 +28,8 @@ use crate::{
     text::{counted, joined},
 };
 
-/// Objects can be large, and a page is held whole.
-const PAGE_SIZE: u32 = 50;
+/// How long the API server may stay silent or busy over a page.
+const PATIENCE: Duration = Duration::from_secs(60);
 const WRITES_AT_ONCE: usize = 16;
 
 /// What could not be released, and why.
@@ -145,19 +146,16 @@ fn holdups(pipeline: &Pipeline) -> Faults {
 
 async fn list<K, T>(client: &Client, keep: impl Fn(K) -> Option<T>) -> anyhow::Result<Vec<T>>
 where
-    K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + DeserializeOwned,
+    K: kube::Resource<DynamicType = ()> + DeserializeOwned,
 {
-    let (api, mut params, mut kept) =
-        (Api::<K>::all(client.clone()), ListParams::default().limit(PAGE_SIZE), Vec::new());
-    loop {
-        let page = api.list(&params).await;
-        let page = page.map_err(|error| anyhow!("cannot list {}: {}", K::plural(&()), client::describe(&error)))?;
-        kept.extend(page.items.into_iter().filter_map(&keep));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(kept);
-        }
-    }
+    let mut kept = Vec::new();
+    let take = |object| {
+        kept.extend(keep(object));
+        Ok(())
+    };
+    let listed = Link::quiet(client, PATIENCE).each(&K::url_path(&(), None), take).await;
+    listed.map_err(|failure| anyhow!("cannot list {}: {}", K::plural(&()), Fault::from(failure)))?;
+    Ok(kept)
 }
 
 /// Leaves a status that is true, and takes our finalizer off unless rules are left. Returns whether it took it off.

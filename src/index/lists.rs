@@ -1,9 +1,9 @@
 //! How complete the view of the cluster is, and so whether rules may be removed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{Index, Mode};
-use crate::model::{CrdState, Key, Kind, PauseReason, WatchState};
+use crate::model::{CrdState, Key, Kind, PauseReason, WatchState, repack};
 
 pub const ALWAYS_WATCHED: [Kind; 4] = [Kind::Applications, Kind::Deployments, Kind::Namespaces, Kind::Pods];
 
@@ -79,11 +79,8 @@ impl Index {
         }
     }
 
-    /// A list comes sorted, and a B-tree that is filled in order is left half empty. One that is collected is full.
+    /// A list comes sorted.
     fn repack(&mut self) {
-        fn repack<K: Ord, V>(map: &mut BTreeMap<K, V>) {
-            *map = std::mem::take(map).into_iter().collect();
-        }
         repack(&mut self.state.pods);
         repack(&mut self.state.applications);
         self.state.applications.values_mut().for_each(|tracked| repack(&mut tracked.selected));

@@ -9,7 +9,7 @@ use std::{
 
 use ipnet::Ipv4Net;
 
-use crate::model::{Generation, List, ListName, OtherRule, Pin, RangePin, Reading, Rule, Slot, Table, Write};
+use crate::model::{Generation, List, ListName, OtherRule, Pin, RangePin, Reading, Rule, Slot, Table, Write, repack};
 
 pub type ListId = u32;
 
@@ -251,11 +251,8 @@ impl Held {
         }
     }
 
-    /// Frees the room that a B-tree wastes when it is filled in order.
     pub fn repack(&mut self) {
-        for ByAddress(pairs) in [&mut self.rules, &mut self.pins, &mut self.listed] {
-            *pairs = std::mem::take(pairs).into_iter().collect();
-        }
+        [&mut self.rules.0, &mut self.pins.0, &mut self.listed.0].into_iter().for_each(repack);
     }
 
     pub fn insert_list(&mut self, list: List) {

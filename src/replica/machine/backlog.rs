@@ -9,7 +9,7 @@ use std::{
 
 use strum::EnumCount;
 
-use crate::model::Key;
+use crate::model::{Key, repack};
 
 #[derive(Clone, Copy, Debug, EnumCount, PartialEq)]
 pub enum Class {
@@ -133,9 +133,8 @@ impl Backlog {
         }
     }
 
-    /// Frees the room that a B-tree wastes when it is filled in order.
     pub fn repack(&mut self) {
-        self.entries = std::mem::take(&mut self.entries).into_iter().collect();
+        repack(&mut self.entries);
     }
 
     pub fn serve(&mut self, address: Ipv4Addr) {

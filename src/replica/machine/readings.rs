@@ -14,7 +14,7 @@ use super::{
     backlog::{Cause, Source},
 };
 use crate::{
-    model::{Force, Generation, Key, Lack, List, Notice, Reading, Rule, Tracked},
+    model::{Force, Generation, Key, Lack, List, Notice, Reading, Rule, Tracked, repack},
     plan::{Claim, Drift},
     text::{joined, some_of},
 };
@@ -133,7 +133,7 @@ impl Machine {
         };
         self.refile(all.into_iter().map(cause_of).collect::<Vec<_>>(), desired, now);
         self.backlog.repack();
-        self.report.lacking = std::mem::take(&mut self.report.lacking).into_iter().collect();
+        repack(&mut self.report.lacking);
         if !self.settings.dry_run {
             self.note_drift(drift, desired);
         }
