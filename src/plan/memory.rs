@@ -12,9 +12,9 @@ use crate::model::{Generation, List, ListName, NotAdopted, Pin, Slot, Table, Wri
 pub struct Memory {
     /// Addresses that were members' or that a record or a write of ours named, and that may have a rule with no record.
     pub ours: BTreeSet<Ipv4Addr>,
-    /// Addresses whose last plain rule was removed since the last reading.
-    pub cleared: BTreeSet<Ipv4Addr>,
-    /// Addresses that had one all the same. It may be for another table, which shows once it is claimed.
+    /// The plain rules that were removed since the last reading. Priority 0 stands for all of an address's.
+    pub cleared: BTreeSet<Pin>,
+    /// Addresses that had such a rule all the same. It may be for another table, which shows once it is claimed.
     pub survivors: BTreeSet<Ipv4Addr>,
     /// Rules that look plain and are not: the kernel showed them twice.
     pub immovable: BTreeSet<Pin>,
@@ -64,7 +64,15 @@ impl Memory {
 
     pub fn begin(&mut self, write: &Write, generation: Generation) {
         self.ours.extend(write.addresses());
-        write.addresses().iter().for_each(|address| _ = self.cleared.remove(address));
+        for &address in write.addresses() {
+            let at = |priority| Pin { address, priority };
+            let may_return = |rule: &Pin| match write {
+                Write::AddPin(pin) if pin.priority > 0 => [0, pin.priority].contains(&rule.priority),
+                Write::DeletePin(_) | Write::DeleteList(_) => false,
+                _ => true,
+            };
+            self.cleared.extract_if(at(0)..=at(u32::MAX), may_return).for_each(drop);
+        }
         if let Write::AddRange(pin) = write {
             self.written_tables.insert(pin.table);
         }
@@ -89,7 +97,11 @@ impl Memory {
             _ => {}
         }
         if matches!(write, Write::DeleteList(_) | Write::DeletePin(_)) {
-            self.cleared.extend(write.addresses().iter().filter(|&&address| !after.has_rule(address)));
+            let bare = write.addresses().iter().filter(|&&address| !after.has_rule(address));
+            self.cleared.extend(bare.map(|&address| Pin { address, priority: 0 }));
+        }
+        if let Write::DeletePin(pin @ Pin { priority: 1.., .. }) = write {
+            self.cleared.insert(*pin);
         }
     }
 }

@@ -111,7 +111,8 @@ impl Memory {
         held.repack();
         let before = std::mem::take(&mut self.ours);
         self.own(before.into_iter().chain(believed.addresses().filter(|&it| believed.is_recorded(it))), &held);
-        self.survivors.extend(std::mem::take(&mut self.cleared));
+        let surviving = std::mem::take(&mut self.cleared).into_iter().filter_map(|rule| held.taken_by(rule));
+        self.survivors.extend(surviving.map(|rule| rule.address));
         self.survivors.retain(|&address| held.has_rule(address));
         held
     }

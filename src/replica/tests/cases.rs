@@ -115,6 +115,17 @@ fn a_rule_for_another_table_is_found_out_and_not_fought() {
 }
 
 #[test]
+fn a_rule_for_another_table_behind_one_of_upstreams_is_not_fought_either() {
+    for (generation, priority) in [(Uci, 50), (Uci, 100), (File, 50), (File, 5000)] {
+        let mut bench = Bench::new(generation, 30);
+        bench.add_lookalike(1, priority);
+        bench.router.add_list(UPSTREAMS, [ip(1)]);
+        bench.settle();
+        assert_eq!((bench.steers(1), bench.router.record_count()), (false, 0), "at {priority}");
+    }
+}
+
+#[test]
 fn pruning_gives_up_on_a_rule_for_another_table() {
     for priority in [0, 50] {
         let mut bench = pruning(Bench::new(Uci, 220));
