@@ -24,8 +24,12 @@ fn kubeconfig(site: &Site, changes: Value, user: Value) -> Value {
     })
 }
 
+/// In one step, since the controller may be reading the file, or running it as a plugin.
 fn save(site: &Site, name: &str, content: impl ToString) -> String {
-    fs::write(site.file(name), content.to_string()).unwrap();
+    let draft = site.file("draft");
+    fs::write(&draft, content.to_string()).unwrap();
+    fs::set_permissions(&draft, fs::Permissions::from_mode(0o700)).unwrap();
+    fs::rename(draft, site.file(name)).unwrap();
     site.file(name).display().to_string()
 }
 
@@ -46,9 +50,7 @@ fn works_as_with_kubectl(site: &Site, variables: &[(&str, &str)]) {
 fn plugin(site: &Site, status: Value) -> Value {
     let version = "client.authentication.k8s.io/v1";
     save(site, "credential", json!({"apiVersion": version, "kind": "ExecCredential", "status": status}));
-    let script =
-        save(site, "plugin", "#!/bin/sh\necho \"$KUBERNETES_EXEC_INFO\" >>\"$HOME/runs\"\ncat \"$HOME/$REPLY\"");
-    fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+    save(site, "plugin", "#!/bin/sh\necho \"$KUBERNETES_EXEC_INFO\" >>\"$HOME/runs\"\ncat \"$HOME/$REPLY\"");
     let env = [json!({"name": "REPLY", "value": "credential"})];
     json!({"exec": {"apiVersion": version, "command": "./plugin", "env": env, "args": null, "interactiveMode": "IfAvailable"}})
 }
