@@ -30,8 +30,14 @@ impl Reported {
     pub fn traffic(&self) -> Option<&Traffic> {
         let is_refused =
             self.current().and_then(Status::ready).is_some_and(|it| Reason::TableNotAllowed.is(&it.reason));
-        let is_hidden = self.application.is_marked && !self.application.needs_mark();
-        self.application.spec.as_ref().ok()?.traffic.as_deref().ok().filter(|_| !is_refused && !is_hidden)
+        self.application
+            .spec
+            .as_ref()
+            .ok()?
+            .traffic
+            .as_deref()
+            .ok()
+            .filter(|_| !is_refused && !self.application.seems_hidden())
     }
 }
 

@@ -74,6 +74,11 @@ impl Application {
         self.spec.as_ref().map_or(self.is_marked, |spec| spec.needs_mark)
     }
 
+    /// What a reader who does not look at the CRD can tell: it is marked, and shows no field that needs the mark.
+    pub fn seems_hidden(&self) -> bool {
+        self.is_marked && !self.needs_mark()
+    }
+
     /// Whether the CRD hides its newer fields, and no earlier copy has shown them.
     pub fn has_unseen_fields(&self) -> bool {
         self.is_hidden && !self.needs_mark()

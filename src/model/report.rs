@@ -49,7 +49,7 @@ pub struct RouteState {
     pub is_unread: bool,
     /// Nothing, if the CNF cannot list them or has not been asked.
     pub tables: Option<Routes>,
-    /// The tables that rules of ours name, and that no listing has shown yet.
+    /// The tables that rules of ours name, and that the last listing did not show.
     pub pending: BTreeSet<Table>,
 }
 

@@ -159,6 +159,13 @@ impl Held {
         self.slots.values().filter_map(|content| content.table).filter(|it| *it != Table::MAIN).chain(plain).collect()
     }
 
+    /// Whether a plain rule or one in a slot is believed to be where this one is.
+    pub fn accounts_for(&self, rule: &Rule) -> bool {
+        let is_plain = |address| !rule.has_destination() && self.rules.0.contains(&(address, rule.priority));
+        rule.address().is_some_and(is_plain)
+            || Slot::of(rule).and_then(|slot| self.slots.get(&slot)).is_some_and(|content| content.has_rule)
+    }
+
     pub fn is_missing_from(&self, listing: &[Rule], concerns: impl Fn(Ipv4Addr) -> bool) -> bool {
         let listed = places(listing);
         let plain = self.rules.0.iter().map(|&(address, priority)| (address, priority, Ipv4Net::default()));

@@ -46,13 +46,15 @@ pub struct Planner {
     prune: Vec<Ipv4Net>,
     /// The addresses that a write has named since the last reading.
     written: BTreeSet<Ipv4Addr>,
+    /// The rules of the last reading that cannot be ours.
+    strangers: BTreeSet<Rule>,
     is_ready: bool,
 }
 
 impl Planner {
     pub fn new(own_address: IpAddr, prune: Vec<Ipv4Net>) -> Self {
-        let (held, memory, written) = Default::default();
-        Self { held, memory, own_address, prune, written, is_ready: false }
+        let (held, memory, written, strangers) = Default::default();
+        Self { held, memory, own_address, prune, written, strangers, is_ready: false }
     }
 
     pub fn judge<'a>(&'a self, cnf: &'a Cnf) -> Judge<'a> {
@@ -61,7 +63,9 @@ impl Planner {
 
     /// Replaces belief with what was read.
     pub fn observe(&mut self, reading: Reading, cnf: &Cnf, claim: impl Fn(&List) -> Claim) -> Drift {
+        let listing = reading.rules.clone();
         let read = self.memory.interpret(reading, self.own_address, &self.held, claim);
+        self.strangers = listing.into_iter().filter(|rule| !read.accounts_for(rule)).collect();
         let believed = std::mem::replace(&mut self.held, read);
         let steered = cnf.addresses.iter().filter(|(_, demand)| matches!(demand.desire, Desire::Steer(_)));
         self.own(steered.map(|(&address, _)| address));
@@ -81,12 +85,14 @@ impl Planner {
     /// Whether it shows rules missing that were not known to be. One such listing is not evidence enough.
     pub fn seems_lost(&self, reading: &Reading) -> bool {
         reading.generation != Generation::ListsOnly
-            && (self.misses_rules(&reading.rules, |_| true) || self.held.finds_empty_records(reading))
+            && (self.held.is_missing_from(&reading.rules, |_| true) || self.held.finds_empty_records(reading))
     }
 
-    /// Whether the kernel's listing lacks a rule that one of these addresses is believed to have.
-    pub fn misses_rules(&self, listing: &[Rule], concerns: impl Fn(Ipv4Addr) -> bool) -> bool {
-        self.held.is_missing_from(listing, concerns)
+    /// Whether the kernel's listing lacks a rule that is believed in, or has one that is new, such as an exception.
+    pub fn is_belied_by(&self, listing: &[Rule], concerns: impl Fn(Ipv4Addr) -> bool) -> bool {
+        let is_new = |rule: &Rule| !self.held.accounts_for(rule) && !self.strangers.contains(rule);
+        listing.iter().any(|rule| rule.address().is_none_or(&concerns) && is_new(rule))
+            || self.held.is_missing_from(listing, concerns)
     }
 
     /// These are members' addresses, so their rules with no record are ours even if they leave before being adopted.

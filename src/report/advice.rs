@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     api::{Note, OtherRecord},
-    model::{Generation, Key, NotAdopted, OtherRule, Overload, Reason, Requirement, Rule, Selection, Table, Tracked},
+    model::{
+        DesiredState, Generation, Key, NotAdopted, OtherRule, Overload, Reason, Requirement, Rule, Selection, Table,
+        Tracked,
+    },
     text::{counted, excerpt, joined, some_of},
 };
 
@@ -84,9 +87,15 @@ pub fn for_replica(key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<No
 }
 
 /// Other people's records, as far as the application may know of them.
-pub fn other_records(tracked: &Tracked, replica: ReplicaView) -> Vec<OtherRecord> {
+pub fn other_records(state: &DesiredState, key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<OtherRecord> {
+    // The address of a pod that has ended, or that is on the host's network, may be someone else's.
+    let neighbours = || {
+        let pods = state.pods.range(Key::range(Some(key.namespace()))).map(|(_, pod)| pod);
+        pods.filter(|pod| !pod.finished && !pod.host_network).filter_map(|pod| pod.address)
+    };
     let may_know = |it: &&OtherRule| {
-        !tracked.placement.confined || tracked.addresses().any(|address| it.rule.source.contains(&address))
+        !tracked.placement.confined
+            || tracked.addresses().chain(neighbours()).any(|address| it.rule.source.contains(&address))
     };
     let known = replica.report.advice.other_records.iter().filter(|it| !it.rule.is_conditional).filter(may_know);
     let record = |OtherRule { record, rule }: &OtherRule| OtherRecord {

@@ -253,7 +253,7 @@ impl<'a> Summary<'a> {
             reason: fault.as_ref().map(|fault| fault.reason.to_string()),
             message: fault.as_ref().map(|fault| view.holdup(Some(fault))),
             notes: advice::for_replica(self.key, self.tracked, view),
-            other_records: advice::other_records(self.tracked, view),
+            other_records: advice::other_records(self.facts.state, self.key, self.tracked, view),
         }
     }
 }

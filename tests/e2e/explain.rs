@@ -80,6 +80,19 @@ fn it_takes_an_address_and_a_context_and_names_someone_elses_record() {
 }
 
 #[test]
+fn a_tenants_application_tells_of_records_for_its_own_namespace_alone() {
+    let (site, cnf, _controller) = running([]);
+    site.delete_app("web");
+    site.pod_with("shop/printer", 2, json!({"metadata": {"labels": {"app": "printer"}}}));
+    site.pod("bank/teller", 3);
+    cnf.between_writes(|router| [("printers", 2), ("tellers", 3)].map(|(name, n)| router.add_list(name, [ip(n)])));
+    site.app("shop/web");
+    assert!(!site.status_says("shop/web", "printers").to_string().contains("tellers"));
+    let explain = |n| site.cli(&["explain", &ip(n).to_string()]).succeeds();
+    assert!(explain(2).contains("record printers") && explain(3).contains("sdewan-sync rules"));
+}
+
+#[test]
 fn it_knows_ranges_tables_nodes_and_who_wins() {
     let (site, cnf, _controller) = running_with(Options::default(), &["--routing-tables=40,7"], []);
     for (n, (node, role)) in (1..).zip([("a", "edge"), ("b", "core")]) {

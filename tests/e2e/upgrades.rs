@@ -83,6 +83,9 @@ fn fields_that_the_first_crd_hides_are_neither_erased_nor_read_as_everywhere() {
         [1, 2].map(|n| ways(&cnf.router(), n)).map(|ways| ways.map(|table| table == 40)),
         [[true, true, false], [false; 3]]
     );
+    let (status, explanation) = (site.cli(&["status"]).stdout, site.cli(&["explain", "web-1", "-o=json"]).succeeds());
+    assert!(status.contains("Unknown status") && status.contains("old CRD"), "{status}");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&explanation).unwrap()["steered"], false);
     site.install_crd();
     goes(&cnf, 2, [40, 40, 254]);
 }

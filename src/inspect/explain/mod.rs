@@ -104,6 +104,10 @@ fn explain(
     if applications.is_empty() {
         notes.push("There is no SdewanApplication. Create one that selects the pod.".into());
     }
+    let sees_all = |it: &Reported| it.current().and_then(|it| it.policy.as_ref()).is_some_and(|it| !it.confined);
+    if selecting.is_empty() && !applications.values().any(sees_all) {
+        notes.push("Someone else's rule may steer it all the same: `sdewan-sync rules` shows what a CNF holds.".into());
+    }
     if let Some(condition) = subject.pod.gate().and_then(|gate| gate.condition.as_ref()) {
         let state = if condition.open { "open" } else { "shut" };
         notes.push(format!("The readiness gate is {state} ({}): {}", condition.reason, condition.message));

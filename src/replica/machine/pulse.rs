@@ -11,10 +11,12 @@ use std::{
 
 use tracing::{debug, info, warn};
 
-use super::{Action, Desired, Machine, Request};
+use super::{Action, Desired, Machine, RETRY, Request};
 use crate::model::{Generation, Pulse, Routes, Table, Write};
 
 const PERIOD: Duration = Duration::from_secs(4);
+/// A replica that has listed its routes is asked this many times more before they count as unknown, which opens gates.
+const RETRIES: u8 = 2;
 
 pub struct Pulses {
     at: Instant,
@@ -22,6 +24,7 @@ pub struct Pulses {
     follows_write: bool,
     /// Whether the last pulse found that the CNF cannot list its routes.
     is_blind: bool,
+    retries_left: u8,
     /// Tables that were not listed although rules of ours seemed to name them.
     absent: BTreeSet<Table>,
 }
@@ -36,12 +39,19 @@ struct UnderWay {
 
 impl Pulses {
     pub fn new(now: Instant) -> Self {
-        Self { at: now, under_way: None, follows_write: false, is_blind: false, absent: BTreeSet::new() }
+        Self {
+            at: now,
+            under_way: None,
+            follows_write: false,
+            is_blind: false,
+            retries_left: 0,
+            absent: BTreeSet::new(),
+        }
     }
 
     pub fn start_over(&mut self, now: Instant) {
         let under_way = self.under_way.take().map(|pulse| UnderWay { is_obsolete: true, ..pulse });
-        *self = Self { under_way, ..Self::new(now) };
+        *self = Self { under_way, retries_left: self.retries_left, ..Self::new(now) };
     }
 
     pub fn since(&self) -> Option<Instant> {
@@ -91,15 +101,20 @@ impl Machine {
         let Some(UnderWay { expected, written, is_obsolete: false, .. }) = self.pulses.under_way.take() else { return };
         // A reading finds the cause of a failure, and has the last word on a loss.
         let Some(Pulse { mut routes, rules }) = pulse else { return self.schedule.distrust() };
-        if rules.is_some_and(|rules| self.planner.misses_rules(&rules, |address| !written.contains(&address))) {
-            debug!("the pulse shows rules missing");
+        if rules.is_some_and(|rules| self.planner.is_belied_by(&rules, |address| !written.contains(&address))) {
+            debug!("the pulse shows rules that are missing or new");
             self.schedule.distrust();
         }
         if self.request.is_none() && self.link.failures == 0 {
             self.note_success(now);
         }
+        if routes.is_some() {
+            self.pulses.retries_left = RETRIES;
+        } else if self.pulses.retries_left > 0 {
+            self.pulses.retries_left -= 1;
+            return self.pulses.hurry(now + RETRY);
+        }
         self.planner.learn_tables(routes.iter().flat_map(Routes::keys).copied());
-        let mut answered = expected.clone();
         if let Some(routes) = &mut routes {
             let absent =
                 self.planner.tables().into_iter().filter(|it| expected.contains(it) && !routes.contains_key(it));
@@ -109,14 +124,13 @@ impl Machine {
                     // The reading since found every rule, so this CNF leaves an empty table out.
                     routes.insert(*table, Vec::new());
                 } else {
-                    answered.remove(table);
                     self.schedule.distrust();
                 }
             }
             self.pulses.absent = absent;
         }
         self.pulses.is_blind = routes.is_none();
-        self.publish_routes(routes, &answered, now);
+        self.publish_routes(routes, now);
     }
 
     pub(super) fn note_tables_named(&mut self, write: &Write, now: Instant) {
@@ -146,7 +160,7 @@ impl Machine {
         self.report.is_read && self.planner.generation() != Generation::ListsOnly && !self.settings.dry_run
     }
 
-    fn publish_routes(&mut self, tables: Option<Routes>, answered: &BTreeSet<Table>, now: Instant) {
+    fn publish_routes(&mut self, tables: Option<Routes>, now: Instant) {
         let in_use = self.planner.tables();
         let is_empty =
             |routes: &Option<Routes>, table| routes.as_ref().and_then(|it| it.get(table)).is_some_and(Vec::is_empty);
@@ -162,7 +176,9 @@ impl Machine {
         }
         let mut routes = self.report.routes.clone();
         routes.is_unread = false;
-        routes.pending.retain(|table| !answered.contains(table) && in_use.contains(table) && tables.is_some());
+        // Its first rule is newer than the listing, or it has just been flushed. Either way no gate may open yet.
+        let is_unlisted = |table: &Table| tables.as_ref().is_some_and(|listed| !listed.contains_key(table));
+        routes.pending = in_use.into_iter().filter(is_unlisted).collect();
         // The main table changes with every neighbour, and is no application's.
         routes.tables = tables.map(|tables| tables.into_iter().filter(|(table, _)| table.is_for_uplinks()).collect());
         if !routes.pending.is_empty() {

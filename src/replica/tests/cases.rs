@@ -204,6 +204,60 @@ fn a_lost_route_is_reported_and_is_put_back_only_if_that_was_asked_for() {
     }
 }
 
+/// Whether a shut gate would stay shut: for want of the rule, of a route, or of knowing about one.
+fn holds_gate(bench: &Bench, n: u32) -> bool {
+    let (report, wan) = (bench.report(), &model::Table::WAN);
+    let is_empty = report.routes.tables.as_ref().and_then(|tables| tables.get(wan)).is_some_and(Vec::is_empty);
+    report.lacking.contains_key(&ip(n)) || report.routes.pending.contains(wan) || is_empty
+}
+
+fn without_routes() -> Bench {
+    let mut bench = Bench::steering(Uci, 0..2);
+    bench.router.restart_mwan3();
+    bench.run_until(seconds(5), |bench| holds_gate(bench, 1)).unwrap();
+    bench
+}
+
+#[test]
+fn an_empty_table_holds_a_gate_through_a_flush_and_its_repair() {
+    let mut bench = without_routes();
+    bench.router.kernel.flush(..);
+    assert_eq!(bench.run_until(seconds(15), |bench| !holds_gate(bench, 1)), None);
+    assert!(bench.steers(1));
+}
+
+#[test]
+fn an_empty_table_holds_a_gate_through_a_failed_listing_but_not_for_ever() {
+    let mut bench = without_routes();
+    let fail = |bench: &mut Bench| bench.router.canned.insert(cnf::ROUTES, "nonsense".into());
+    fail(&mut bench);
+    assert_eq!(bench.run_until(Duration::from_millis(5500), |bench| !holds_gate(bench, 1)), None);
+    bench.router.canned.clear();
+    assert_eq!(bench.run_until(seconds(10), |bench| !holds_gate(bench, 1)), None);
+    fail(&mut bench);
+    assert!(bench.run_until(seconds(7), |bench| !holds_gate(bench, 1)).is_some());
+}
+
+#[test]
+fn a_pulse_after_a_write_starts_a_reading_only_for_someones_new_rule() {
+    let mut bench = Bench::steering(Uci, 0..1);
+    bench.add_their_rule("known", ip(50), "10.96.0.0/12", "main", 5000);
+    bench.restart();
+    for (n, is_there_an_exception) in [(1, false), (2, true)] {
+        bench.settle();
+        bench.run_until(CHECK_INTERVAL, |bench| bench.actions.last() == Some(&Action::Read));
+        bench.actions.clear();
+        if is_there_an_exception {
+            bench.add_their_rule("services", ip(n), "10.96.0.0/12", "main", 99);
+        }
+        bench.want(n, true);
+        bench.run_for(seconds(6));
+        assert_eq!(bench.actions.contains(&Action::Read), is_there_an_exception);
+    }
+    let ways = [[10, 96, 0, 1], [192, 0, 2, 1]].map(|to| bench.router.kernel.table_for(ip(2), to.into()));
+    assert_eq!(ways, [254, 40]);
+}
+
 #[test]
 fn the_oldest_generation_keeps_one_list_and_never_writes_beside_another() {
     let mut bench = Bench::steering(Oldest, 0..30);
