@@ -65,8 +65,11 @@ fn sort_records(records: Vec<Record>, held: &mut Held) -> Unmatched {
 /// A record with no priority could be that of any rule of its address, so it never explains away one that looks plain.
 fn take_record(unmatched: &mut Unmatched, rule: &Rule) -> Option<Record> {
     let explains =
-        |it: &mut Record| it.rule.explains(rule) && (it.rule.priority > 0 || !is_plain(rule) || is_plain(&it.rule));
-    unmatched.get_mut(&(rule.source, rule.destination))?.extract_if(.., explains).next()
+        |it: &Record| it.rule.explains(rule) && (it.rule.priority > 0 || !is_plain(rule) || is_plain(&it.rule));
+    let records = unmatched.get_mut(&(rule.source, rule.destination))?;
+    // Of two that differ only in their table, take the one whose rule a DELETE of ours could remove.
+    let at_risk = records.iter().position(|it| explains(it) && it.rule.may_use(Table::WAN));
+    Some(records.remove(at_risk.or_else(|| records.iter().position(explains))?))
 }
 
 impl Memory {

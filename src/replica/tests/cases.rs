@@ -126,6 +126,20 @@ fn a_rule_for_another_table_behind_one_of_upstreams_is_not_fought_either() {
 }
 
 #[test]
+fn a_rule_that_either_of_two_records_may_explain_is_not_deleted_with_our_list() {
+    let mut bench = Bench::steering(Uci, 0..2);
+    bench.want(1, false);
+    bench.settle();
+    bench.add_their_rule("lost", ip(1), "172.16.0.0/12", "main", 5000);
+    bench.router.kernel.lose(ip(1));
+    bench.add_their_rule("present", ip(1), "172.16.0.0/12", "40", 5000);
+    bench.restart();
+    bench.want(0, false);
+    bench.settle();
+    assert_eq!(bench.router.kernel.table_for(ip(1), [172, 16, 0, 1].into()), 40);
+}
+
+#[test]
 fn pruning_gives_up_on_a_rule_for_another_table() {
     for priority in [0, 50] {
         let mut bench = pruning(Bench::new(Uci, 220));
