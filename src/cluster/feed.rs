@@ -7,7 +7,9 @@ use kube::{Api, Client, Resource, runtime::watcher::Config};
 use tokio::sync::{mpsc, watch::Sender};
 
 use super::{
-    applications, slim,
+    applications,
+    label_keys::LabelKeys,
+    slim,
     watch::{self, Change, Watched},
 };
 use crate::model::{Event, Key, Kind, Labels, Selector, WatchState};
@@ -21,7 +23,7 @@ struct Needs {
     listed: BTreeSet<Kind>,
     /// The applications that select by node, each with whether the latest list has shown it.
     node_selectors: HashMap<Key, bool>,
-    label_keys: BTreeSet<String>,
+    label_keys: LabelKeys,
     /// The kinds of which some labels were left out, and those that must be listed again to get them.
     trimmed: BTreeSet<Kind>,
     incomplete: BTreeSet<Kind>,
@@ -120,7 +122,7 @@ impl Needs {
                     scope.nodes.iter().for_each(|selector| self.use_keys(selector));
                 }
                 // An old CRD hides the field, and the index goes on by what it saw before.
-                let may_be_hidden = application.as_ref().is_some_and(|it| it.is_marked && !it.needs_mark());
+                let may_be_hidden = application.as_ref().is_some_and(|it| it.seems_hidden());
                 let selected = self.node_selectors.remove(key).is_some();
                 if scope.is_some_and(|scope| scope.nodes.is_some()) || selected && may_be_hidden {
                     self.node_selectors.insert(key.clone(), true);
@@ -148,8 +150,7 @@ impl Needs {
 
     fn use_keys(&mut self, selector: &Selector) {
         for key in selector.keys() {
-            if !self.label_keys.contains(key) {
-                self.label_keys.insert(key.into());
+            if self.label_keys.insert(key) {
                 self.incomplete.append(&mut self.trimmed);
             }
         }

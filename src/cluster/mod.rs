@@ -5,6 +5,7 @@ pub mod client;
 pub mod crd;
 mod feed;
 pub mod kubeconfig;
+mod label_keys;
 pub mod lease;
 mod network;
 pub mod secrets;

@@ -313,7 +313,7 @@ impl Application {
             created: created(&self.metadata),
             deleting: self.metadata.deletion_timestamp.is_some(),
             has_our_finalizer: self.finalizers().iter().any(|finalizer| finalizer == api::FINALIZER),
-            finalizers: self.finalizers().to_vec(),
+            finalizers: self.finalizers().join(" ").into(),
             is_marked,
             is_hidden: is_marked && matches!(crd, CrdState::Old | CrdState::Replaced),
             purpose_label: self.labels().get(api::PURPOSE_LABEL).cloned(),

@@ -12,7 +12,8 @@ pub struct Application {
     /// In seconds since 1970.
     pub created: i64,
     pub deleting: bool,
-    pub finalizers: Vec<String>,
+    /// Separated by spaces, since there may be tens of thousands.
+    pub finalizers: Box<str>,
     pub has_our_finalizer: bool,
     /// Whether its annotation says that it uses fields which the first release's CRD lacks.
     pub is_marked: bool,

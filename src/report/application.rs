@@ -23,8 +23,8 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn without(application: &Application, unwanted: &[&str]) -> Self {
-        let kept = application.finalizers.iter().filter(|finalizer| !unwanted.contains(&finalizer.as_str()));
-        Self { finalizers: kept.cloned().collect(), is_marked: application.is_marked }
+        let kept = application.finalizers.split_whitespace().filter(|finalizer| !unwanted.contains(finalizer));
+        Self { finalizers: kept.map(String::from).collect(), is_marked: application.is_marked }
     }
 }
 
@@ -51,7 +51,7 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
     let awaits_gates = tracked.placement.is_leaving() && has_pods_to_release(facts, tracked);
     let metadata = if !application.deleting {
         let ours = (!application.has_our_finalizer).then(|| api::FINALIZER.into());
-        let finalizers = application.finalizers.iter().cloned().chain(ours).collect();
+        let finalizers = application.finalizers.split_whitespace().map(String::from).chain(ours).collect();
         Metadata { finalizers, is_marked: application.needs_mark() }
     } else if !awaits_gates && Summary::new(facts, key, tracked, None).is_cleared() {
         Metadata::without(application, &[api::FINALIZER, api::UPSTREAM_FINALIZER])
