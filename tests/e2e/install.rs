@@ -191,6 +191,11 @@ fn changes_every_value(site: &Site, helm: &Program) {
     ] {
         install_with(helm, CHART, &["--reset-values", "--set", values]).succeeds();
     }
+    let nothing = "resources=null,podLabels=null,affinity=null,tolerations=null,extraArgs=null,extraEnv=null";
+    for values in ["image.tag=20260101", nothing, "logLevel=warn"] {
+        install_with(helm, CHART, &["--reuse-values", "--set", values]).succeeds();
+    }
+    assert!(pod_spec(site)["containers"][0]["image"].as_str().unwrap().ends_with(":20260101"));
 }
 
 #[test]

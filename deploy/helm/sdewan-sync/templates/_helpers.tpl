@@ -34,7 +34,9 @@ labels:
 {{- end }}
 
 {{- define "sdewan-sync.image" -}}
-{{- .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- /* A tag of digits alone arrives as a number, which would be printed as 2.0260101e+07. */ -}}
+{{- .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) -}}
 {{- end }}
 
 {{/* Helm reads a number in a file as a float, and would print a large one with an exponent. */}}
