@@ -79,6 +79,7 @@ impl Kubeconfig {
             duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
             strict_booleans: true,
             leading_zero_numbers_as_strings: true,
+            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
         };
         for document in serde_saphyr::read_with_options::<_, Value>(&mut bytes, options) {
             // The parser's own message quotes the lines around a fault, and they may hold a token.

@@ -146,6 +146,21 @@ fn a_plugin_is_run_once_and_again_when_its_credential_expires_or_is_refused() {
 }
 
 #[test]
+fn contexts_that_are_aliases_of_one_share_even_a_plugins_failure() {
+    let site = site();
+    let exec = json!({"exec": {"command": "sh", "args": ["-c", "echo >>\"$HOME/runs\"; exit 1"]}});
+    let Value::Object(mut fields) = kubeconfig(&site, json!({}), exec) else { unreachable!() };
+    fields.remove("contexts");
+    let first = "contexts:\n- {name: it, context: &base {cluster: it, user: it}}\n".to_owned();
+    let contexts = (0..200).map(|n| format!("- {{name: site-{n}, context: {{<<: *base, namespace: n{n}}}}}\n"));
+    let text: String =
+        [first].into_iter().chain(contexts).chain(fields.iter().map(|(key, it)| format!("{key}: {it}\n"))).collect();
+    let ran = site.binary().env("KUBECONFIG", save(&site, "aliases", text)).run(&["status", "--all-contexts"]);
+    assert_eq!(ran.stdout.matches("plugin sh failed").count(), 201, "{}", ran.stderr);
+    assert!(fs::read_to_string(site.file("runs")).unwrap().lines().count() < 10);
+}
+
+#[test]
 fn a_token_file_that_is_replaced_is_read_again() {
     let site = site();
     let (_cnf, user) = (site.cnf("cnf1"), json!({"tokenFile": save(&site, "token", "revoked\n")}));

@@ -6,7 +6,7 @@ use std::{
     io::{self, IsTerminal},
     process::{Command, Stdio},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, anyhow, ensure};
@@ -17,13 +17,21 @@ use serde_json::json;
 
 use super::credentials::{Credential, Issued};
 
+/// For this long even a failure, or a credential that has expired, serves the other contexts that were waiting for it.
+const SHARED_FOR: Duration = Duration::from_secs(2);
+
 /// Contexts that would run the same command share one run.
 #[derive(Default)]
 pub struct Plugins(parking_lot::Mutex<HashMap<String, Arc<Plugin>>>);
 
 pub struct Plugin {
     exec: ExecConfig,
-    last: Arc<tokio::sync::Mutex<Option<Issued>>>,
+    last: Arc<tokio::sync::Mutex<Option<Run>>>,
+}
+
+struct Run {
+    ended: Instant,
+    outcome: Result<Issued, String>,
 }
 
 #[derive(Deserialize)]
@@ -52,15 +60,20 @@ impl Plugin {
     /// Runs the plugin, unless another context has already got a successor to `stale`.
     pub async fn credential(self: &Arc<Self>, stale: Option<&Credential>) -> anyhow::Result<Issued> {
         let (mut last, plugin) = (self.last.clone().lock_owned().await, self.clone());
-        match &*last {
-            Some((credential, expiry))
-                if Some(credential) != stale && expiry.is_none_or(|it| SystemTime::now() < it) =>
-            {
-                Ok((credential.clone(), *expiry))
-            }
-            // The task holds the lock, so a caller that gives up neither loses the result nor starts a second run.
-            _ => tokio::task::spawn_blocking(move || Ok(last.insert(plugin.run()?).clone())).await?,
+        let serves = |run: &&Run| match (&run.outcome, run.ended.elapsed() < SHARED_FOR) {
+            (Ok((credential, _)), _) if Some(credential) == stale => false,
+            (Ok((_, expiry)), false) => expiry.is_none_or(|it| SystemTime::now() < it),
+            (_, is_recent) => is_recent,
+        };
+        if let Some(run) = last.as_ref().filter(serves) {
+            return run.outcome.clone().map_err(anyhow::Error::msg);
         }
+        // The task holds the lock, so a caller that gives up neither loses the result nor starts a second run.
+        let run = move || {
+            let outcome = plugin.run().map_err(|error| format!("{error:#}"));
+            last.insert(Run { ended: Instant::now(), outcome }).outcome.clone()
+        };
+        tokio::task::spawn_blocking(run).await?.map_err(anyhow::Error::msg)
     }
 
     /// No error quotes the plugin's arguments or output, which may hold secrets. Its own messages go to the user.
