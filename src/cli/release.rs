@@ -19,7 +19,7 @@ use crate::{
     api,
     cluster::{client, crd, lease, slim},
     cnf::Dialling,
-    fleet::{Fault, Link},
+    fleet::{Failure, Fault, Link},
     index::{Mode, Policy},
     model::{CrdState, Key, LeadershipSource},
     observe::logging,
@@ -82,7 +82,9 @@ impl Args {
         ensure!(crd != CrdState::Missing || self.keep_rules, "the CRD is missing; {}", client::INSTALL_CRD);
         let applications = match crd {
             CrdState::Missing => Vec::new(),
-            _ => list(&client, |it: slim::Application| Some(slim::key(&it))).await?,
+            _ => list(&client, |it: slim::Application| Some(slim::key(&it)))
+                .await
+                .map_err(|failure| Fault::from(failure).about("cannot list the applications"))?,
         };
         let (keep_rules, keep_waiting) = (self.keep_rules, self.keep_waiting);
         let mut faults = if self.remove_rules { self.clear_replicas(&client).await? } else { Faults::new() };
@@ -144,7 +146,7 @@ fn holdups(pipeline: &Pipeline) -> Faults {
     holdups
 }
 
-async fn list<K, T>(client: &Client, keep: impl Fn(K) -> Option<T>) -> anyhow::Result<Vec<T>>
+async fn list<K, T>(client: &Client, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>, Failure>
 where
     K: kube::Resource<DynamicType = ()> + DeserializeOwned,
 {
@@ -153,8 +155,7 @@ where
         kept.extend(keep(object));
         Ok(())
     };
-    let listed = Link::quiet(client, PATIENCE).each(&K::url_path(&(), None), take).await;
-    listed.map_err(|failure| anyhow!("cannot list {}: {}", K::plural(&()), Fault::from(failure)))?;
+    Link::quiet(client, PATIENCE).each(&K::url_path(&(), None), take).await?;
     Ok(kept)
 }
 
@@ -201,8 +202,12 @@ async fn release_pods(client: &Client, faults: &mut Faults) -> anyhow::Result<()
     };
     let patches: Vec<_> = match list(client, |pod| patches(pod).filter(|patches| !patches.is_empty())).await {
         Ok(patches) => patches.into_iter().flatten().collect(),
-        Err(error) => {
-            warn!("no pod is released, and those that wait for their rules go on waiting: {error}");
+        Err(failure) => {
+            let is_forbidden = failure.is(403);
+            let fault =
+                Fault::from(failure).about("no pod is released, and those that wait for their rules go on waiting");
+            ensure!(is_forbidden, "{fault}; run this again");
+            warn!("{fault}");
             return Ok(());
         }
     };

@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_secs(1);
 pub fn delay(group: &str, kind: &str) -> Duration {
     let ours = Kind::application().gvk;
     Duration::from_secs(match (group, kind) {
-        ("", "Namespace" | "Node") | ("apps", "Deployment") => 2,
+        ("", "Namespace" | "Node" | "Pod") | ("apps", "Deployment") => 2,
         // Upstream's manager writes it to the CNF, and the controller reads the routes every few seconds.
         _ if group == ours.group && kind != ours.kind => 8,
         _ => 0,

@@ -2,7 +2,7 @@
 
 use std::{
     cell::OnceCell,
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -20,10 +20,14 @@ use super::{
     status,
 };
 use crate::{
-    api::{self, State},
+    api::{self, State, Status},
     cluster::slim,
+    model::Reason,
     text::{counted, some_of},
 };
+
+/// How long the controller may take to see a CNF's new Deployment.
+const NEW_CNF: Duration = Duration::from_secs(3);
 
 pub struct Apply {
     pub manifests: Vec<Manifest>,
@@ -51,14 +55,19 @@ pub(super) struct Written {
 
 impl Apply {
     pub async fn on(&self, visit: &Visit<'_>) -> Result<String, Fault> {
-        let mut before = self.health(visit).await?.into_iter();
+        let mut before = self.health(visit).await?;
         let is_guarded = self.guarded && !self.dry_run;
         let delay =
             self.manifests.iter().map(|it| aftermath::delay(&it.kind.group, &it.kind.kind)).max().unwrap_or_default();
         let may_touch_others = is_guarded && (self.prune.is_some() || !delay.is_zero());
         let all_before = if may_touch_others { aftermath::health(visit).await? } else { Default::default() };
         let (mut applications, mut kept, mut unchecked) = (Vec::new(), HashSet::new(), 0);
-        for (position, manifest) in self.manifests.iter().enumerate() {
+        let mut in_order: Vec<_> = self.manifests.iter().enumerate().collect();
+        if self.prune.is_some() {
+            // A pod that moves to a new application must be selected there before an edit lets it go.
+            in_order.sort_by_key(|(position, _)| before.contains_key(position));
+        }
+        for (position, manifest) in in_order {
             let read = |reply: &[u8]| match serde_json::from_slice::<Reply>(reply)?.metadata {
                 Written { deletion_timestamp: Some(_), .. } => Err(Fault::Pending("it is still being deleted".into())),
                 written => Ok(written),
@@ -69,7 +78,7 @@ impl Apply {
             };
             kept.extend(self.prune.is_some().then(|| visit.spool.digest(&written.uid)));
             if manifest.is_application() {
-                applications.push((manifest, written.generation, before.next().flatten()));
+                applications.push((manifest, written.generation, before.remove(&position).filter(|_| self.guarded)));
             }
         }
         let objects = counted(self.manifests.len(), "object");
@@ -109,15 +118,16 @@ impl Apply {
         Ok(format!("{done}; pruned {}", some_of(&stale)))
     }
 
-    /// Of each application in the input that the site has, before anything is written.
-    async fn health(&self, visit: &Visit<'_>) -> Result<Vec<Option<Health>>, Fault> {
-        let mut all = Vec::new();
-        for manifest in self.manifests.iter().filter(|it| self.guarded && !self.dry_run && it.is_application()) {
+    /// Of each application in the input that the site has, by its position, before anything is written.
+    async fn health(&self, visit: &Visit<'_>) -> Result<HashMap<usize, Health>, Fault> {
+        let (is_needed, mut all) = ((self.guarded || self.prune.is_some()) && !self.dry_run, HashMap::new());
+        for (position, manifest) in self.manifests.iter().enumerate().filter(|(_, it)| is_needed && it.is_application())
+        {
             let read = async |link: Link<'_>| {
                 let application = application(visit, link, manifest).await?;
                 Ok(application.map(|it| it.status().map(Health::of).unwrap_or_default()))
             };
-            all.push(visit.persist(read).await?);
+            all.extend(visit.persist(read).await?.map(|health| (position, health)));
         }
         Ok(all)
     }
@@ -200,7 +210,10 @@ async fn in_sync(
     generation: Option<i64>,
     before: &Health,
 ) -> Result<Health, Fault> {
-    let since = OnceCell::new();
+    let (start, since) = (Instant::now(), OnceCell::new());
+    let has_no_cnf = |status: &Status| {
+        status.observed_generation >= generation && status.ready().is_some_and(|it| Reason::NoCnf.is(&it.reason))
+    };
     let look = async |link: Link<'_>| {
         let Some(found) = application(visit, link, manifest).await?.filter(|it| it.metadata.generation >= generation)
         else {
@@ -212,6 +225,11 @@ async fn in_sync(
                 let settled = since.get_or_init(Instant::now).elapsed();
                 let now = Health::of(status);
                 before.is_kept_in(&now, settled).map(|()| now).map_err(|fault| fault.about(manifest))
+            }
+            // Its rules have gone, so there is nothing to wait for but a CNF that came with the same input.
+            ((_, message), Some(status)) if before.pods > 0 && has_no_cnf(status) && start.elapsed() > NEW_CNF => {
+                let pods = counted(before.pods, "pod");
+                Err(Fault::Final(format!("{manifest}: {message} It went from {pods} to none; {OVERRIDE}")))
             }
             ((state, message), _) => Err(Fault::Pending(format!("{manifest}: {state}: {message}"))),
         }

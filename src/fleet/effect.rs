@@ -103,7 +103,7 @@ impl Side {
     }
 
     fn touches(&self, key: &Key, pod: &Pod) -> bool {
-        self.touched.iter().any(|application| self.selects(application, key, pod))
+        self.survey.pod(key, pod).is_some_and(|pod| self.touched.iter().any(|it| self.selects(it, key, &pod)))
     }
 }
 
@@ -125,8 +125,10 @@ impl Comparison {
             others.extend(placed.and_then(Result::ok).filter(matters));
         }
         for (key, pod) in &pods {
-            let [old, mut new] = [before, after]
-                .map(|it| steering(key, pod, it.survey.surroundings(key, pod), it.touched.iter().chain(&others)));
+            let [old, mut new] = [before, after].map(|Side { survey, touched }| {
+                let of = |pod: Pod| steering(key, &pod, survey.surroundings(key, &pod), touched.iter().chain(&others));
+                survey.pod(key, pod).map(of).unwrap_or_default()
+            });
             let has_namespace = |side: &Side| side.survey.namespaces.contains_key(key.namespace());
             if has_namespace(before) && !has_namespace(after) {
                 new.clear();
@@ -146,8 +148,9 @@ impl Comparison {
     /// Gives each side its touched applications, and returns the rest.
     fn sort_applications(&mut self, spool: &Spool, notes: &mut Vec<String>) -> Result<Vec<Key>, Fault> {
         let (before, after) = (&self.before.survey, &self.after.survey);
-        let (touches_all, mut untouched) =
-            (before.namespaces != after.namespaces || before.nodes != after.nodes, Vec::new());
+        let touches_all =
+            before.namespaces != after.namespaces || before.nodes != after.nodes || !after.edited_pods.is_empty();
+        let mut untouched = Vec::new();
         for key in before.applications.keys().chain(after.applications.keys()).collect::<BTreeSet<_>>() {
             let [old, new] = [before, after].map(|survey| survey.placement(key));
             let [old_purpose, new_purpose] = [before, after].map(|it| it.applications.get(key).map(|it| &it.purpose));

@@ -33,13 +33,16 @@ pub(super) async fn stale(
     kept: &HashSet<u64>,
 ) -> Result<Vec<Target>, Fault> {
     let neighbours = if group.namespace.is_none() { visit.site.neighbours() } else { Vec::new() };
+    // Contexts can be namespaces of one cluster. Each then has a copy of this input, or of an earlier one.
+    let follows_context = input.iter().any(|it| it.namespace.is_none() && !it.is_namespace());
+    let is_named = |namespace: &str| input.iter().any(|it| it.namespace.as_deref() == Some(namespace));
     let is_stale = |kind: &Kind, object: &ObjectMeta| {
-        // Contexts can be namespaces of one cluster, and then each has a copy of the input.
         let is_copy = |it: &Manifest| {
             it.namespace.is_none() && kind.is(&it.kind.group, &it.kind.kind) && object.name.as_deref() == Some(&it.name)
         };
         let is_neighbours = |&(namespace, chosen): &(&str, bool)| {
-            object.namespace.as_deref() == Some(namespace) && (chosen || input.iter().any(is_copy))
+            object.namespace.as_deref() == Some(namespace)
+                && (chosen || follows_context && !is_named(namespace) || input.iter().any(is_copy))
         };
         !kind.is_namespace()
             && !kind.is("apiextensions.k8s.io", "CustomResourceDefinition")
@@ -72,7 +75,7 @@ impl Group {
                 Err(failure) if failure.is(404) => {}
                 // Few users may list every kind.
                 Err(failure) if (failure.is(403) || failure.is(405)) && !kind.is_application() => {}
-                listed => found.extend(listed?),
+                listed => found.extend(listed.map_err(|failure| Fault::from(failure).about(&kind.gvk.kind))?),
             }
         }
         found.sort_by_key(|(place, target)| (!target.kind.is_namespace(), *place));

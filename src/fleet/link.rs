@@ -191,7 +191,11 @@ impl<'a> Link<'a> {
             drop((reply, turn));
             let asked = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
             let pause = Duration::from_secs(asked.unwrap_or(1).max(1));
-            if head.status != StatusCode::TOO_MANY_REQUESTS || pause >= patience {
+            // To give up on a later page would waste those before it.
+            let is_later_page = request.uri().query().is_some_and(|query| query.contains("continue="));
+            let is_passing = head.status == StatusCode::TOO_MANY_REQUESTS
+                || head.status.is_server_error() && request.method().is_safe() && (asked.is_some() || is_later_page);
+            if !is_passing || pause >= patience {
                 return Err(Failure::Refused(refusal.boxed()));
             }
             (self.put_off)(&format!("the server is busy, and asks for a pause of {pause:?}"));
@@ -222,5 +226,36 @@ impl<'a> Link<'a> {
                 Err(_) => return Fault::Unreachable("no answer in time".into()),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use axum::{Router, response::IntoResponse};
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_later_page_that_fails_is_asked_for_again_and_the_first_is_not() {
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let noted = asked.clone();
+        let server = Router::new().fallback(async move |uri: Uri| {
+            noted.lock().push(uri.to_string().contains("continue=next"));
+            match noted.lock().len() {
+                1 => r#"{"metadata": {"continue": "next"}, "items": [1]}"#.into_response(),
+                2 => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+                _ => r#"{"metadata": {}, "items": [2]}"#.into_response(),
+            }
+        });
+        let (client, mut items) = (Client::new(server, "default"), Vec::<u32>::new());
+        let take = |item| {
+            items.push(item);
+            Ok(())
+        };
+        assert!(Link::quiet(&client, Duration::from_secs(60)).each("/api/v1/pods", take).await.is_ok());
+        assert_eq!((items, asked.lock().clone()), (vec![1, 2], vec![false, true, true]));
     }
 }

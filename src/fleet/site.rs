@@ -56,7 +56,8 @@ fn matching(text: &str, known: &[String]) -> anyhow::Result<Vec<String>> {
         let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
         parts.map(|part| matching(part, known)).collect::<Result<Vec<_>, _>>()?.concat()
     } else {
-        let pattern = Pattern::new(text).with_context(|| no_such(text, known))?;
+        // A shell takes either for "all but"; the library would read the first as two characters.
+        let pattern = Pattern::new(&text.replace("[^", "[!")).with_context(|| no_such(text, known))?;
         known.iter().filter(|name| pattern.matches(name)).cloned().collect()
     };
     ensure!(!names.is_empty(), no_such(text, known));
@@ -107,6 +108,7 @@ mod tests {
         let known = ["edge-2", "edge-1", "hub", "hub,edge-1", "edge-?", "arn:eks/west", "[odd"].map(String::from);
         for (text, chosen) in [
             ("edge-[0-9]", "edge-2 edge-1"),
+            ("edge-[^1?]", "edge-2"),
             ("edge-1, hub,", "edge-1 hub"),
             ("hub,edge-1", "hub,edge-1"),
             ("edge-?", "edge-?"),

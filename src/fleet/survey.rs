@@ -25,7 +25,11 @@ pub struct Edit {
 
 impl Edit {
     pub fn may_steer(kind: &Kind) -> bool {
-        kind.is_application() || kind.is_namespace() || kind.is("", "Node") || kind.is("apps", "Deployment")
+        kind.is_application()
+            || kind.is_namespace()
+            || kind.is("", "Node")
+            || kind.is("", "Pod")
+            || kind.is("apps", "Deployment")
     }
 }
 
@@ -37,6 +41,8 @@ pub struct Survey {
     pub namespaces: BTreeMap<String, Labels>,
     /// Empty until they are needed.
     pub nodes: BTreeMap<Key, Labels>,
+    /// The labels of the pods that are edited, or nothing for one that goes.
+    pub edited_pods: BTreeMap<Key, Option<Labels>>,
     flags: Flags,
     /// What could not be read.
     pub notes: Vec<String>,
@@ -166,6 +172,12 @@ impl Survey {
         Surroundings { namespace: self.namespaces.get(key.namespace()), node }
     }
 
+    /// Nothing, if it would go.
+    pub fn pod(&self, key: &Key, running: &Pod) -> Option<Pod> {
+        let labels = self.edited_pods.get(key).map_or(Some(&running.labels), Option::as_ref)?;
+        Some(Pod { labels: labels.clone(), ..running.clone() })
+    }
+
     /// Whether the controller allows the table, if some application's status tells.
     pub fn allows(&self, table: Table) -> Option<bool> {
         self.flags.tables.get(&table).copied().or((table == Table::WAN).then_some(true))
@@ -199,6 +211,11 @@ impl Survey {
                     drop(survey.nodes.insert(key, spool.get::<slim::Node>(after)?.project()))
                 }
                 None if target.kind.is("", "Node") => drop(survey.nodes.remove(&key)),
+                after if target.kind.is("", "Pod") => {
+                    let labels =
+                        after.map(|it| spool.get::<slim::Pod>(it)).transpose()?.map(|it| it.project(false).labels);
+                    survey.edited_pods.insert(key, labels);
+                }
                 after => match after.and_then(|it| spool.get::<slim::Deployment>(it).ok()?.project()) {
                     Some(cnf) => drop(survey.cnfs.insert(key, cnf.purpose)),
                     None => drop(survey.cnfs.remove(&key)),

@@ -222,12 +222,42 @@ fn pruning_keeps_the_rule_of_a_pod_that_moves_and_spares_what_it_must() {
     let output = exits(1, &site, &format!("apply {everywhere} --max-parallel=1"), &[application("new", "wbe")]);
     assert!(output.contains("nothing was pruned") && site.get(&app_path("a/old")).is_some(), "{output}");
 
+    exits(0, &site, "apply --context=a --group=g --prune", &renamed);
+    assert!(site.get(&app_path("b/old")).is_some(), "a site that was not chosen was pruned");
     exits(0, &site, &format!("apply {everywhere} --max-parallel=1"), &renamed);
     cnf.never_dropped(1..=3);
     let left = ["a/old", "b/old", "a/new", "b/new"].map(|name| site.get(&app_path(name)).is_some());
     let maps = ["old", "other"].map(|name| site.get(&format!("/api/v1/namespaces/a/configmaps/{name}")).is_some());
     assert_eq!((left, maps), ([false, false, true, true], [false, true]));
     assert_eq!(site.get("/api/v1/namespaces/shop").unwrap()["status"]["phase"], "Active");
+}
+
+#[test]
+fn a_pod_that_moves_from_an_edited_application_to_a_later_new_one_keeps_its_rule() {
+    let (site, cnf, _controller) = running([1]);
+    let between = (0..100).map(|n| object("ConfigMap", &format!("between-{n}")));
+    let input =
+        Vec::from_iter([application("web", "other")].into_iter().chain(between).chain([application("new", "web")]));
+    exits(0, &site, "apply --group=g --prune", &input);
+    cnf.never_dropped([1]);
+}
+
+#[test]
+fn a_pod_in_the_input_counts_too_and_a_mistyped_purpose_fails_without_waiting() {
+    let (site, cnf, _controller) = running([1]);
+    let pod = |app| {
+        let changes = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": {"app": app}}});
+        [lab::manifest_of_pod("web-1", 1, &changes)]
+    };
+    says(&exits(0, &site, "delete --dry-run", &pod("web")), &["1 pod would lose steering"]);
+    says(&exits(1, &site, "diff", &pod("wbe")), &["1 pod would lose steering"]);
+    says(&exits(1, &site, "apply --max-parallel=1", &pod("wbe")), &["from 1 pod to none"]);
+    says(&exits(1, &site, "diff", &pod("web")), &["1 pod would gain steering"]);
+    exits(0, &site, "apply", &pod("web"));
+    cnf.steers([1]);
+    site.status_says("web", "1/1");
+    let typo = [manifest_of_app("web", &json!({"spec": {"cnfPurpose": "cfn1"}}))];
+    assert!(exits(1, &site, "apply --max-parallel=1", &typo).contains("from 1 pod to none"));
 }
 
 #[test]
