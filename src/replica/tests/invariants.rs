@@ -107,7 +107,12 @@ impl Bench {
         // A guess with no destination matches whatever else the address has at that priority of ours.
         let is_blind =
             matches!(write, Write::DeleteRange(pin) if pin.is_guess && pin.slot.destination.prefix_len() == 0);
-        if !is_blind && write.addresses().iter().all(|address| !self.excuses.unread.contains(address)) {
+        // Beside a look-alike, someone's rule for table 40 is the one that a DELETE of that "plain" rule matches.
+        let is_misled = |&address: &Ipv4Addr| {
+            let is_theirs = |rule: &cnf::Rule| rule.source.addr() == address && rule.table == 40;
+            self.has_lookalike(address) && theirs.2.iter().any(is_theirs)
+        };
+        if !is_blind && !write.addresses().iter().any(is_misled) && write.addresses().iter().all(|address| !self.excuses.unread.contains(address)) {
             assert_eq!(theirs, self.theirs(), "{write:?} changed what is someone else's");
         }
         let is_too_long = matches!(write, Write::AddList(list) if list.addresses.len() > crate::plan::LIST_SIZE);
