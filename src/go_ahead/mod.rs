@@ -1,6 +1,6 @@
 //! The go-ahead: a signed copy of a pod's `steered` annotation, sent to its `wait` in one UDP datagram. Uses no stage.
 //!
-//! The kubelet usually takes a second to put the annotation in `wait`'s file. That file stays the way that always
+//! The kubelet often takes a second to put the annotation in `wait`'s file. That file stays the way that always
 //! works, so nothing here is retried, and no fault here stops a pod.
 
 mod listen;

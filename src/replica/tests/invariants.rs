@@ -112,7 +112,10 @@ impl Bench {
             let is_theirs = |rule: &cnf::Rule| rule.source.addr() == address && rule.table == 40;
             self.has_lookalike(address) && theirs.2.iter().any(is_theirs)
         };
-        if !is_blind && !write.addresses().iter().any(is_misled) && write.addresses().iter().all(|address| !self.excuses.unread.contains(address)) {
+        if !is_blind
+            && !write.addresses().iter().any(is_misled)
+            && write.addresses().iter().all(|address| !self.excuses.unread.contains(address))
+        {
             assert_eq!(theirs, self.theirs(), "{write:?} changed what is someone else's");
         }
         let is_too_long = matches!(write, Write::AddList(list) if list.addresses.len() > crate::plan::LIST_SIZE);

@@ -133,11 +133,11 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
     results.add("First packet, a plain pod", first_packet(plain), "s", None, leak);
     results.add("First packet, an idle init container", first_packet(idle), "s", None, String::new());
     let steps = format!(
-        "{:.2} s: address reported at {:.2}, annotated {:.2} later, wait ends {:.2} later, first packet {:.2} later",
+        "{:.2} s: address reported at {:.2}, annotated at {:.2}, wait ends at {:.2}, first packet {:.2} later",
         first_packet(injected),
         median(injected, |it| it.address_reported),
-        median(injected, |it| it.annotated - it.address_reported),
-        median(injected, |it| it.wait_ended - it.annotated),
+        median(injected, |it| it.annotated),
+        median(injected, |it| it.wait_ended),
         median(injected, |it| it.first_packet - it.wait_ended),
     );
     results.add("First packet, injected", first_packet(injected) / first_packet(idle), "x idle", Some(2.0), steps);
