@@ -85,3 +85,10 @@ fn completions_know_the_commands() {
         assert!(program().run(&["completions", shell]).succeeds().contains("all-contexts"), "{shell}");
     }
 }
+
+#[test]
+fn in_a_pipe_help_has_each_flag_on_one_line() {
+    let help = program().run(&["wait", "--help"]).succeeds();
+    let line = help.lines().find(|line| line.contains("--file <PATH>  ")).unwrap();
+    assert!(line.ends_with("[env: SDEWAN_SYNC_FILE=]"), "{help}");
+}

@@ -15,7 +15,7 @@ mod table;
 mod wait;
 
 use std::{
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     process::ExitCode,
     time::Duration,
 };
@@ -69,7 +69,9 @@ fn command() -> clap::Command {
         let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
         if is_switch { arg.value_parser(BoolishValueParser::new()) } else { arg }.env(variable)
     };
-    Command::command().mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
+    let command = Command::command().mut_subcommands(|subcommand| subcommand.mut_args(with_variable));
+    // In a pipe each flag keeps to one line, so that grep finds all of it.
+    if io::stdout().is_terminal() { command } else { command.term_width(0) }
 }
 
 pub fn parse() -> Command {
