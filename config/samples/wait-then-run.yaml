@@ -6,7 +6,6 @@ metadata:
   namespace: default
   labels:
     app: web
-    sdewan.akraino.org/wait: "true"
 spec:
   readinessGates:
     - conditionType: sdewan.akraino.org/steered
@@ -20,7 +19,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: status.podIPs
-        # With these two it starts up to a second sooner. The webhook fills in the key.
+        # With these two it starts up to a second sooner, if it or its namespace has the label
+        # sdewan.akraino.org/wait=true. The webhook then fills in the key.
         - name: POD_UID
           valueFrom:
             fieldRef:

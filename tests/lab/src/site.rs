@@ -311,9 +311,10 @@ impl Site {
         replica.router().lose_records();
         replica.router().kernel.flush(..);
         replica.expire_sessions();
-        replica.resume();
+        // A real container takes longer to listen than the kubelet takes to report it.
         replica.restarts.fetch_add(1, Relaxed);
         self.set_ready(replica, false);
+        replica.resume();
         start_up();
         replica.between_writes(|router| router.kernel.flush(..));
         self.set_ready(replica, true);
