@@ -64,7 +64,9 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         logging::start(logging::Format::Text, LevelFilter::INFO);
-        let client = client::connect().await?;
+        // The controller's stages do their own retrying.
+        let plain = client::connect().await?;
+        let client = client::persistent(&plain)?;
         match lease::live_leader(&client).await {
             Ok(None) => {}
             Ok(Some(namespace)) => {
@@ -87,10 +89,15 @@ impl Args {
                 .map_err(|failure| Fault::from(failure).about("cannot list the applications"))?,
         };
         let (keep_rules, keep_waiting) = (self.keep_rules, self.keep_waiting);
-        let mut faults = if self.remove_rules { self.clear_replicas(&client).await? } else { Faults::new() };
-        let mut released = 0;
-        for key in applications {
-            match free(&client, &key, crd, keep_rules, faults.contains_key(&key)).await {
+        let mut faults = if self.remove_rules { self.clear_replicas(&plain).await? } else { Faults::new() };
+        let (mut released, with_rules_left) = (0, faults.clone());
+        let free = async |key: Key| {
+            let outcome = free(&client, &key, crd, keep_rules, with_rules_left.contains_key(&key)).await;
+            (key, outcome)
+        };
+        let mut outcomes = futures::stream::iter(applications).map(free).buffered(WRITES_AT_ONCE);
+        while let Some((key, outcome)) = outcomes.next().await {
+            match outcome {
                 Ok(false) => {}
                 Ok(true) => {
                     writeln!(io::stdout(), "released {key}")?;

@@ -19,10 +19,10 @@ use hyper_util::{
 use kube::{
     Client, Config,
     api::PatchParams,
-    client::{Body, ConfigExt},
+    client::{Body, ConfigExt, retry::RetryPolicy},
 };
 use tokio::sync::Mutex;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, retry::Retry};
 
 use super::kubeconfig::{Access, Credential, Kubeconfig, socks_account};
 use crate::text::{causes, excerpt, root_cause};
@@ -89,6 +89,17 @@ impl Renewing {
         }
         Ok(response)
     }
+}
+
+/// The same client, asking again for about half a minute while the server says that it is busy.
+pub fn persistent(client: &Client) -> anyhow::Result<Client> {
+    let policy = RetryPolicy::new(Duration::from_millis(250), Duration::from_secs(4), 10, true)?;
+    let inner = client.clone();
+    let send = tower::service_fn(move |request| {
+        let inner = inner.clone();
+        async move { inner.send(request).await.map_err(BoxError::from) }
+    });
+    Ok(Client::new(Retry::new(policy, send), client.default_namespace()))
 }
 
 /// What kubectl takes and rustls does not.
@@ -179,5 +190,30 @@ pub fn describe(error: &kube::Error) -> String {
         401 => format!("{message}; the API server refuses the credentials, so renew them"),
         403 if message.contains("cannot") => format!("{message}; grant that permission, as the chart's RBAC rules do"),
         _ => message,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use axum::Router;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_persistent_client_sends_a_write_again_only_while_the_server_is_busy() {
+        for (first, expected) in [(429, (200, 2)), (503, (200, 2)), (409, (409, 1)), (403, (403, 1))] {
+            let asked = Arc::new(AtomicUsize::new(0));
+            let counted = asked.clone();
+            let server = Router::new().fallback(async move |body: String| {
+                let code = if counted.fetch_add(1, Relaxed) == 0 { first } else { 200 };
+                (StatusCode::from_u16(code).unwrap(), body)
+            });
+            let client = persistent(&Client::new(server, "default")).unwrap();
+            let reply = client.send(Request::patch("/it").body(b"patch".to_vec().into()).unwrap()).await.unwrap();
+            assert_eq!((reply.status().as_u16(), asked.load(Relaxed)), expected);
+            assert_eq!(reply.into_body().collect_bytes().await.unwrap(), "patch");
+        }
     }
 }
