@@ -26,6 +26,8 @@ pub enum Error {
 
 pub const PASSWORD_KEY: &str = "password";
 pub const CA_KEY: &str = "ca.crt";
+/// Beside `ca.crt` where cert-manager fills the Secret. The CNF reads it when it starts.
+pub const CHAIN_KEY: &str = "tls.crt";
 pub const NO_CERT_LABEL: &str = "it has a cnf-account-secret label but no cnf-cert-secret, and a password is never \
                                  sent without a verified certificate; add that label to the CNF's pod template";
 

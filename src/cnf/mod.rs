@@ -13,6 +13,7 @@ use std::net::{IpAddr, SocketAddr};
 
 pub use error::Error;
 pub use session::Session;
+pub use tls::fault_of_chain;
 
 use crate::model::Credentials;
 

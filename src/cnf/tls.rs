@@ -1,6 +1,6 @@
 //! Verifies a replica's certificate against its `ca.crt`, and no other authority.
 
-use std::sync::Arc;
+use std::{net::Ipv4Addr, sync::Arc};
 
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
@@ -16,17 +16,42 @@ use rustls::{
 
 use super::Error;
 
+fn unusable(cause: &dyn ToString) -> Error {
+    Error::Certificate(cause.to_string())
+}
+
+fn provider() -> Result<Arc<CryptoProvider>, Error> {
+    CryptoProvider::get_default().cloned().ok_or_else(|| unusable(&"no cryptography is installed"))
+}
+
 pub fn config(pem: &[u8]) -> Result<ClientConfig, Error> {
-    let unusable = |cause: &dyn ToString| Error::Certificate(cause.to_string());
+    let builder = ClientConfig::builder_with_provider(provider()?).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| unusable(&error))?.dangerous();
+    Ok(builder.with_custom_certificate_verifier(Arc::new(verifier(pem)?)).with_no_client_auth())
+}
+
+/// Why a replica that served this chain would be refused, whatever its name. It completes "The certificate ...".
+pub fn fault_of_chain(ca: &[u8], chain: &[u8]) -> Option<&'static str> {
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(chain).flatten().collect();
+    let (certificate, intermediates) = chain.split_first()?;
+    // The name is checked last.
+    let any_name = ServerName::from(Ipv4Addr::UNSPECIFIED);
+    match verifier(ca).ok()?.verify_server_cert(certificate, intermediates, &any_name, &[], UnixTime::now()) {
+        Err(rustls::Error::InvalidCertificate(error)) => match error {
+            CertificateError::ExpiredContext { .. } => Some("has expired"),
+            CertificateError::UnknownIssuer | CertificateError::BadSignature => Some("is not signed by its ca.crt"),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn verifier(pem: &[u8]) -> Result<Verifier, Error> {
     let trusted: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().cloned());
-    let provider = CryptoProvider::get_default().ok_or_else(|| unusable(&"no cryptography is installed"))?;
-    let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
-    let chain = chain.map_err(|_| unusable(&"ca.crt holds no PEM certificate"))?;
-    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| unusable(&error))?.dangerous();
-    Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier { chain, trusted })).with_no_client_auth())
+    let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()?).build();
+    Ok(Verifier { chain: chain.map_err(|_| unusable(&"ca.crt holds no PEM certificate"))?, trusted })
 }
 
 /// `openssl req -x509` marks a self-signed certificate as an authority's, and rustls refuses that of any server.
@@ -80,5 +105,24 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.chain.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lab::pki::Certificate;
+
+    use super::*;
+
+    #[test]
+    fn a_chain_is_judged_by_its_dates_and_its_issuer_and_not_by_its_name() {
+        crate::choose_cryptography();
+        let kinds = [Certificate::issue, Certificate::self_signed, Certificate::self_signed_ca];
+        for (own, other) in kinds.map(|make| (make("cnf.example"), make("cnf.example"))) {
+            assert_eq!(fault_of_chain(own.ca.as_bytes(), own.leaf.as_bytes()), None);
+            assert_eq!(fault_of_chain(own.ca.as_bytes(), other.leaf.as_bytes()), Some("is not signed by its ca.crt"));
+        }
+        let old = Certificate::expired_self_signed_ca("cnf.example");
+        assert_eq!(fault_of_chain(old.ca.as_bytes(), old.leaf.as_bytes()), Some("has expired"));
     }
 }

@@ -4,11 +4,14 @@ use lab::{
     Program, Site,
     cluster::{ADMIN_TOKEN, write_kubeconfig},
     cnf::{MAIN_TABLE, Options},
-    ip, until_it,
+    ip,
+    pki::Certificate,
+    until_it,
 };
 use serde_json::{Value, json};
 
 use crate::{
+    NO_CHECKS,
     fleet::Background,
     install::{bare_site, install, run_as_installed_at, webhook_address},
     running, running_with,
@@ -80,6 +83,20 @@ fn it_names_each_way_in_which_packets_leak_or_pods_wait() {
     finds(&program, "error", "default/cnf1-account does not exist");
     finds(&program, "error", "default/cnf1-cert holds no PEM certificate");
     finds(&program, "error", "default/lost (NoCnf)");
+}
+
+#[test]
+fn it_finds_a_certificate_that_the_next_replica_could_not_use() {
+    let certificate = Certificate::issue("*.default.pod.cluster.local");
+    let options = Options { certificate: Some(certificate.clone()), ..Options::default() };
+    let (site, _cnf, _controller) = running_with(options, &[NO_CHECKS], [1]);
+    site.secret("cnf1-cert", "tls.crt", &certificate.leaf);
+    site.cli(&["check"]).succeeds();
+    let expired = Certificate::expired_self_signed_ca("cnf");
+    for (chain, words) in [(expired.leaf, "has expired"), (Certificate::issue("cnf").leaf, "is not signed by")] {
+        site.secret("cnf1-cert", "tls.crt", &chain);
+        finds(&site.binary(), "error", &format!("its Secret default/cnf1-cert {words}"));
+    }
 }
 
 #[test]

@@ -176,11 +176,19 @@ impl Facts {
 
     async fn read_secrets(&mut self, link: Link<'_>) -> Result<(), Fault> {
         for (secret, key) in self.secrets_in_use() {
-            let read = secrets::read(link.client, secret.namespace(), secret.name(), key);
-            let silence = |_| Fault::Unreachable(format!("no answer in {:?}", link.patience));
-            let fault = match tokio::time::timeout(link.patience, read).await.map_err(silence)? {
+            let read = async |key| {
+                let value = secrets::read(link.client, secret.namespace(), secret.name(), key);
+                let silence = |_| Fault::Unreachable(format!("no answer in {:?}", link.patience));
+                tokio::time::timeout(link.patience, value).await.map_err(silence)
+            };
+            let fault = match read(key).await? {
                 Ok(pem) if key == secrets::CA_KEY && !cnf::is_usable_ca(&pem) => {
                     format!("{key} in its Secret {secret} holds no PEM certificate; put the CNF's CA there")
+                }
+                Ok(ca) if key == secrets::CA_KEY => {
+                    let chain = read(secrets::CHAIN_KEY).await?.unwrap_or_default();
+                    let Some(fault) = cnf::fault_of_chain(&ca, &chain) else { continue };
+                    format!("the certificate in its Secret {secret} {fault}; issue a new one, and restart the CNF")
                 }
                 Ok(password) if key == secrets::PASSWORD_KEY && str::from_utf8(&password).is_err() => {
                     format!("the password in its Secret {secret} is not UTF-8 text; set it again")
