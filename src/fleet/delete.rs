@@ -42,7 +42,7 @@ impl Delete {
     async fn targets(&self, visit: &Visit<'_>, link: Link<'_>) -> Result<Vec<Target>, Fault> {
         let manifests = match &self.objects {
             Objects::Manifests(manifests) => manifests,
-            Objects::Group(group) => return group.find(link, |_, _| true).await,
+            Objects::Group(group) => return group.find(visit, link, |_, _| true).await,
         };
         let mut targets = Vec::new();
         for manifest in manifests {

@@ -51,35 +51,59 @@ pub(super) async fn stale(
             && !object.owner_references.iter().flatten().any(|owner| owner.controller == Some(true))
             && !neighbours.iter().any(is_neighbours)
     };
-    group.find(link, is_stale).await
+    group.find(visit, link, is_stale).await
 }
 
 impl Group {
     /// In the order in which they were applied.
     pub(super) async fn find(
         &self,
+        visit: &Visit<'_>,
         link: Link<'_>,
         is_wanted: impl Fn(&Kind, &ObjectMeta) -> bool,
     ) -> Result<Vec<Target>, Fault> {
-        let (namespace, mut found) = (self.namespace.as_deref(), Vec::new());
-        for kind in Kind::all(link).await?.into_iter().filter(|it| it.namespaced || namespace.is_none()).map(Rc::new) {
-            let mut listed = self.list(link, &kind, namespace, &is_wanted).await;
-            if namespace.is_none() && kind.namespaced && listed.as_ref().is_err_and(|failure| failure.is(403)) {
-                if kind.is_application() {
-                    let advice = "you may not list applications in every namespace; give the group's with -n";
-                    return Err(Fault::Final(advice.into()));
+        let mut found = Vec::new();
+        for versions in Kind::all(link).await?.into_iter().filter(|it| it[0].namespaced || self.namespace.is_none()) {
+            let (name, is_application, mut listed) =
+                (versions[0].gvk.kind.clone(), versions[0].is_application(), Ok(vec![]));
+            // The version that is stored needs no conversion.
+            for kind in versions.into_iter().map(Rc::new) {
+                listed = self.list_in_sight(link, &kind, &is_wanted).await;
+                if !listed.as_ref().is_err_and(Failure::is_of_conversion) {
+                    break;
                 }
-                listed = self.list(link, &kind, Some(link.client.default_namespace()), &is_wanted).await;
             }
             match listed {
                 Err(failure) if failure.is(404) => {}
                 // Few users may list every kind.
-                Err(failure) if (failure.is(403) || failure.is(405)) && !kind.is_application() => {}
-                listed => found.extend(listed.map_err(|failure| Fault::from(failure).about(&kind.gvk.kind))?),
+                Err(failure) if (failure.is(403) || failure.is(405)) && !is_application => {}
+                Err(failure) if failure.is_of_conversion() && !is_application => {
+                    visit.warn(format!("any {name} of the group is passed over"), Fault::from(failure));
+                }
+                listed => found.extend(listed.map_err(|failure| Fault::from(failure).about(&name))?),
             }
         }
         found.sort_by_key(|(place, target)| (!target.kind.is_namespace(), *place));
         Ok(found.into_iter().map(|(_, target)| target).collect())
+    }
+
+    /// A user who may not list the kind in every namespace may still do so in the context's.
+    async fn list_in_sight(
+        &self,
+        link: Link<'_>,
+        kind: &Rc<Kind>,
+        is_wanted: impl Fn(&Kind, &ObjectMeta) -> bool,
+    ) -> Result<Vec<(usize, Target)>, Failure> {
+        match self.list(link, kind, self.namespace.as_deref(), &is_wanted).await {
+            Err(failure) if failure.is(403) && self.namespace.is_none() && kind.namespaced => {
+                if kind.is_application() {
+                    let advice = "you may not list applications in every namespace; give the group's with -n";
+                    return Err(Fault::Final(advice.into()).into());
+                }
+                self.list(link, kind, Some(link.client.default_namespace()), &is_wanted).await
+            }
+            listed => listed,
+        }
     }
 
     /// Each with its place in the input.

@@ -54,24 +54,26 @@ impl Kind {
         Ok(resource.map(|resource| Self::new(&gvk.group, &gvk.version, resource)))
     }
 
-    /// Each kind that can be listed and deleted, once, in its group's preferred version if it is served in that.
-    pub async fn all(link: Link<'_>) -> Result<Vec<Self>, Fault> {
+    /// Each kind that can be listed and deleted, in each version that it is served in, its group's preferred one first.
+    pub async fn all(link: Link<'_>) -> Result<Vec<Vec<Self>>, Fault> {
         let mut versions = vec![(String::new(), "v1".to_owned())];
         for mut group in link.get::<APIGroupList>("/apis").await?.groups {
             group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
             versions.extend(group.versions.into_iter().map(|it| (group.name.clone(), it.version)));
         }
-        let mut kinds = vec![Self::application()];
+        let mut kinds = vec![vec![Self::application()]];
         for (group, version) in versions {
             let resources = match served(link, &group, &version).await {
                 // An add-on's API that is down, as the metrics server's often is, must not block every deletion.
                 Err(failure) if failure.is(403) || failure.is(503) => continue,
                 resources => resources?,
             };
-            for resource in resources {
-                let is_usable = ["list", "delete"].iter().all(|verb| resource.verbs.iter().any(|it| it == verb));
-                if is_usable && !kinds.iter().any(|known| known.is(&group, &resource.kind)) {
-                    kinds.push(Self::new(&group, &version, resource));
+            let is_usable =
+                |it: &APIResource| ["list", "delete"].iter().all(|verb| it.verbs.iter().any(|it| it == verb));
+            for kind in resources.into_iter().filter(is_usable).map(|it| Self::new(&group, &version, it)) {
+                match kinds.iter_mut().find(|known| known[0].is(&group, &kind.gvk.kind)) {
+                    Some(known) => known.push(kind),
+                    None => kinds.push(vec![kind]),
                 }
             }
         }

@@ -51,6 +51,11 @@ impl Failure {
     pub fn is(&self, code: u16) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
     }
+
+    /// The server says so with a 500, or with a 429 while its cache of the kind cannot be filled.
+    pub fn is_of_conversion(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.message.contains("conversion webhook for"))
+    }
 }
 
 impl From<Failure> for Fault {
@@ -188,6 +193,7 @@ impl<'a> Link<'a> {
             // A proxy, and the server's own rate limiter, answer in plain text.
             let plain = |_| Status::failure(String::from_utf8_lossy(&reply).trim(), "");
             let refusal = serde_json::from_slice(&reply).unwrap_or_else(plain).with_code(head.status.as_u16());
+            let refusal = Failure::Refused(refusal.boxed());
             drop((reply, turn));
             let asked = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
             let pause = Duration::from_secs(asked.unwrap_or(1).max(1));
@@ -195,8 +201,8 @@ impl<'a> Link<'a> {
             let is_later_page = request.uri().query().is_some_and(|query| query.contains("continue="));
             let is_passing = head.status == StatusCode::TOO_MANY_REQUESTS
                 || head.status.is_server_error() && request.method().is_safe() && (asked.is_some() || is_later_page);
-            if !is_passing || pause >= patience {
-                return Err(Failure::Refused(refusal.boxed()));
+            if !is_passing || pause >= patience || refusal.is_of_conversion() {
+                return Err(refusal);
             }
             (self.put_off)(&format!("the server is busy, and asks for a pause of {pause:?}"));
             patience -= pause;

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeMap,
     num::NonZeroUsize,
     rc::Rc,
     time::{Duration, Instant},
@@ -18,7 +19,7 @@ use super::{
     kind::{Kind, Target},
     link::Link,
 };
-use crate::cluster::lease::liveness;
+use crate::{cluster::lease::liveness, text::joined};
 
 /// A healthy site takes this long at most, and saying why it waits would only alarm.
 const USUAL_WAIT: Duration = Duration::from_secs(1);
@@ -52,6 +53,8 @@ pub struct Visit<'a> {
     slot: Cell<Option<SemaphorePermit<'a>>>,
     progress: &'a dyn Progress,
     holdup: RefCell<Option<String>>,
+    /// Each with its cause.
+    warnings: RefCell<BTreeMap<String, Fault>>,
     kinds: RefCell<Vec<Rc<Kind>>>,
     /// When the Lease last gave no cause for doubt.
     controller_seen: Cell<Option<Instant>>,
@@ -78,11 +81,12 @@ pub async fn visit_all(
             slot: Cell::default(),
             progress,
             holdup: RefCell::default(),
+            warnings: RefCell::default(),
             kinds,
             controller_seen: Cell::default(),
         };
         let outcome = match tokio::time::timeout(timeout, work(&visit)).await {
-            Ok(outcome) => outcome.map_err(|fault| fault.to_string()),
+            Ok(outcome) => outcome.map(|done| visit.with_warnings(done)).map_err(|fault| fault.to_string()),
             Err(_) => Err(format!(
                 "timed out after {timeout:?}: {}",
                 visit.holdup.take().unwrap_or("it does not answer".into())
@@ -100,6 +104,16 @@ pub async fn visit_all(
 }
 
 impl Visit<'_> {
+    /// Said once, with the site's result.
+    pub(super) fn warn(&self, warning: String, cause: Fault) {
+        self.warnings.borrow_mut().insert(warning, cause);
+    }
+
+    fn with_warnings(&self, done: String) -> String {
+        let warnings = self.warnings.take().into_iter().map(|(warning, cause)| format!("warning: {warning}: {cause}"));
+        joined(warnings.chain((!done.is_empty()).then_some(done)), "\n")
+    }
+
     /// Tries until it succeeds, or fails in a way that trying again cannot mend.
     pub(super) async fn persist<T>(&self, attempt: impl AsyncFn(Link) -> Result<T, Fault>) -> Result<T, Fault> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_factor(1.5);

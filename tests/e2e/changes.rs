@@ -286,6 +286,52 @@ fn delete_previews_spares_namespaces_and_finds_kinds_of_every_version() {
 }
 
 #[test]
+fn a_conversion_webhook_that_is_down_holds_up_no_deletion() {
+    let (site, cnf, _controller) = running([1]);
+    let crd = |kind: &str| {
+        format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}s.example.com", kind.to_lowercase())
+    };
+    let versions = |serves_stored: bool| {
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        json!([
+            {"name": "v1", "served": true, "storage": false, "schema": schema},
+            {"name": "v1beta1", "served": serves_stored, "storage": true, "schema": schema},
+        ])
+    };
+    let mut objects = vec![application("web", "web")];
+    for kind in ["Gadget", "Widget"] {
+        let plural = kind.to_lowercase() + "s";
+        let names = json!({"plural": plural, "kind": kind});
+        let spec = json!({"group": "example.com", "scope": "Namespaced", "names": names, "versions": versions(true)});
+        site.post(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": spec}),
+        );
+        until("the kind is listed", || {
+            site.get("/apis/example.com/v1beta1").is_some_and(|it| it.to_string().contains(kind))
+        });
+        objects.push(json!({"apiVersion": "example.com/v1beta1", "kind": kind, "metadata": {"name": "it"}}));
+    }
+    exits(0, &site, "apply --group=g", &objects);
+    // The gadget can still be read in the version that it is stored in. The widget cannot.
+    let url = format!("https://{}:16444/", lab::own_address(16444));
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": url}});
+    for (kind, serves_stored) in [("Gadget", true), ("Widget", false)] {
+        let conversion = json!({"strategy": "Webhook", "webhook": webhook});
+        site.patch(&crd(kind), json!({"spec": {"conversion": conversion, "versions": versions(serves_stored)}}));
+    }
+    let warning = "warning: any Widget of the group is passed over";
+    lab::until_it(
+        "the widget cannot be listed",
+        || site.cli(&["delete", "--group=g", "--dry-run"]),
+        |it| it.stdout.contains(warning),
+    );
+    says(&exits(1, &site, "diff --group=g --prune", &objects[..1]), &[warning, "prune Gadget it"]);
+    says(&site.cli(&["delete", "--group=g"]).succeeds(), &[warning, "deleted 2 objects"]);
+    assert!(cnf.steered().is_empty() && site.get("/apis/example.com/v1beta1/namespaces/default/gadgets/it").is_none());
+}
+
+#[test]
 fn lists_that_are_long_or_large_are_read_whole_in_pages() {
     let site = site();
     let _cnf = site.cnf("cnf1");
