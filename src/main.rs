@@ -48,5 +48,8 @@ fn run(command: cli::Command) -> anyhow::Result<ExitCode> {
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
 fn choose_cryptography() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The default starts with P-384, which costs both ends milliseconds for each new connection.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let _ = provider.install_default();
 }

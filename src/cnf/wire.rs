@@ -1,6 +1,6 @@
 //! The API's paths and JSON, to and from `model`'s values.
 
-use std::{collections::BTreeMap, fmt, marker::PhantomData, net::Ipv4Addr};
+use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -89,18 +89,28 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for EntriesVisitor<T> {
     }
 }
 
-fn given(field: &Option<String>) -> Option<&str> {
-    field.as_deref().filter(|text| !text.is_empty())
+/// Borrowed from the reply, which serde does not do for a `Cow` inside an `Option`.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl AsRef<str> for Text<'_> {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+fn given(field: &Option<impl AsRef<str>>) -> Option<&str> {
+    field.as_ref().map(AsRef::as_ref).filter(|text| !text.is_empty())
 }
 
 fn short_name(name: &str) -> &str {
     &name[..name.floor_char_boundary(LONGEST_NAME)]
 }
 
-fn range(field: &Option<String>) -> Option<Ipv4Net> {
+fn range(field: &Option<impl AsRef<str>>) -> Option<Ipv4Net> {
     let parsed = match given(field) {
         None | Some("all" | "default") => Ipv4Net::default(),
-        Some(text) => text.parse().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from)).ok()?,
+        Some(text) => text.parse::<Ipv4Addr>().map(Ipv4Net::from).or_else(|_| text.parse()).ok()?,
     };
     Some(if parsed.prefix_len() == 0 { Ipv4Net::default() } else { parsed })
 }
@@ -137,15 +147,15 @@ pub struct Kernel {
 
 /// A single-rule record or a kernel rule; they share their fields.
 #[derive(Deserialize)]
-struct RuleFields {
-    name: Option<String>,
-    src: Option<String>,
-    dst: Option<String>,
-    prio: Option<String>,
-    table: Option<String>,
-    fwmark: Option<String>,
-    #[serde(alias = "flag")]
-    not: Option<Box<RawValue>>,
+struct RuleFields<'a> {
+    name: Option<Text<'a>>,
+    src: Option<Text<'a>>,
+    dst: Option<Text<'a>>,
+    prio: Option<Text<'a>>,
+    table: Option<Text<'a>>,
+    fwmark: Option<Text<'a>>,
+    #[serde(alias = "flag", borrow)]
+    not: Option<&'a RawValue>,
 }
 
 /// The same, cut down as it is decoded: a reading has thousands.
@@ -156,7 +166,7 @@ struct Entry {
     has_priority: bool,
 }
 
-impl From<RuleFields> for Entry {
+impl From<RuleFields<'_>> for Entry {
     fn from(fields: RuleFields) -> Self {
         let (source, destination) = (range(&fields.src), range(&fields.dst));
         let priority = given(&fields.prio).and_then(|priority| priority.parse().ok());
@@ -169,7 +179,7 @@ impl From<RuleFields> for Entry {
             table: given(&fields.table).map(|table| table.parse().unwrap_or(Table(0))),
             is_conditional: is_negated || given(&fields.fwmark).is_some() || source.and(destination).is_none(),
         };
-        let name = short_name(fields.name.as_deref().unwrap_or("")).into();
+        let name = short_name(given(&fields.name).unwrap_or("")).into();
         Self { record: Record { name, rule }, has_priority: priority.is_some() }
     }
 }
@@ -285,8 +295,9 @@ impl RouteRecords {
     pub fn for_wan(self) -> Vec<RouteRecord> {
         let decode = |json: Box<RawValue>| {
             let RuleFields { name, dst, table, .. } = serde_json::from_str(json.get()).ok()?;
-            let name = name.filter(|name| !name.trim_matches('.').is_empty() && given(&table) == Some("cnf"))?;
-            Some(RouteRecord { name, destination: range(&dst)?.trunc(), json: json.get().into() })
+            let name =
+                given(&name).filter(|name| !name.trim_matches('.').is_empty() && given(&table) == Some("cnf"))?;
+            Some(RouteRecord { name: name.into(), destination: range(&dst)?.trunc(), json: json.get().into() })
         };
         self.routes.0.into_iter().filter_map(decode).collect()
     }
@@ -340,6 +351,13 @@ mod tests {
         );
         listing.pop();
         assert_eq!(parse::<Kernel>(json!({"status": listing})).unwrap().rules(), None);
+    }
+
+    #[test]
+    fn a_slash_may_be_escaped_as_the_cnf_writes_it() {
+        let listing = r#"{"status": [{"src": "10.0.0.0\/24", "prio": "32766"}]}"#;
+        let rules = serde_json::from_str::<Kernel>(listing).unwrap().rules().unwrap();
+        assert_eq!(joined(rules, ""), "from 10.0.0.0/24 at priority 32766");
     }
 
     #[test]
