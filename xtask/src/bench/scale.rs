@@ -64,9 +64,9 @@ pub fn synthetic(binary: &Path, results: &mut Results) {
     results.add("Peak RSS, 150,000 pods, filling the CNFs", memory, "MiB", Some(100.0), detail.into());
     let (memory, detail) = (cluster.memory_after_restart(), "the same; every CNF is read at once, and at two checks");
     results.add("Peak RSS, 150,000 pods, after a restart", memory, "MiB", Some(100.0), detail.into());
-    let detail = format!("synthetic feed, events on one CNF; {small:.0} us, then {large:.0} us");
-    results.add("CPU for a pod event, from 1,000 pods to 150,000", large / small, "x", Some(2.0), detail);
-    results.add("The same, with each event on another CNF", spread / small, "x", None, format!("{spread:.0} us"));
+    let detail = format!("synthetic feed, each pod on another CNF; {small:.0} us, then {spread:.0} us");
+    results.add("CPU for a pod event, from 1,000 pods to 150,000", spread / small, "x", Some(2.0), detail);
+    results.add("The same, with all events on one CNF", large / small, "x", Some(2.0), format!("{large:.0} us"));
 }
 
 fn member(n: u32, applications: u32) -> Value {
