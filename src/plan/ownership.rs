@@ -147,9 +147,8 @@ impl Memory {
             || held.lists_naming(slot.address).into_iter().any(|id| !held.list(id).name.is_ours())
             || held.is_foreign(slot.address);
         let mut rest = Vec::new();
-        if may_be_plain && !is_ours {
-            rest.extend(rules.extract_if(.., |rule| is_plain(rule)));
-        } else if may_be_plain && rules.len() > 1 {
+        // The kernel holds no rule twice, so of several that look plain only one is.
+        if may_be_plain && (!is_ours || rules.len() > 1) {
             rest.extend(rules.extract_if(.., |rule| is_plain(rule)).next());
         }
         let table = match (rules.as_slice(), records.as_slice()) {

@@ -173,8 +173,11 @@ impl Bench {
 
         // That a list has come back, or that a rule is not what it seems, is known only until a restart.
         if self.report().advice.lists_not_adopted.is_empty() && self.excuses.shared.is_empty() {
+            // So is the table of a kept rule that lost its record, for whose sake upstream's list may have stayed.
+            let upstreams = self.router.recorded(|name| name == UPSTREAMS);
+            let may_take_over = upstreams.iter().any(|address| self.excuses.orphans.contains(address));
             self.restart();
-            assert_eq!(self.cost().0, 0, "a restart wrote {:?}", self.writes());
+            assert!(self.cost().0 == 0 || may_take_over, "a restart wrote {:?}", self.writes());
         }
 
         (0..PODS).for_each(|n| self.want(n, false));
@@ -188,6 +191,25 @@ impl Bench {
         let is_excused = |address| self.excuses.shared.contains(address);
         assert!(is_shared || left.iter().any(is_excused) || left.is_empty(), "records are left: {left:?}");
     }
+}
+
+#[test]
+fn a_takeover_does_not_uncover_an_old_rule_for_another_table() {
+    let mut bench = Bench::with_applications(Uci, 1);
+    let happenings = [
+        Happening::Edit("api", json!({"routingTable": 2})),
+        Happening::Pods(vec![0], vec!["api"]),
+        Happening::Work(4),
+        Happening::LoseRecords,
+        Happening::Edit("api", json!({"destinations": ["10.1.1.0/24"], "excludedDestinations": ["10.0.0.0/8"]})),
+        Happening::ListOf(UPSTREAMS, vec![0]),
+    ];
+    happenings.into_iter().for_each(|happening| bench.suffer(happening));
+    bench.restart();
+    bench.settle();
+
+    assert_eq!(bench.router.kernel.table_for(ip(0), [192, 0, 2, 1].into()), 40);
+    bench.assert_comes_to_rest();
 }
 
 proptest! {
