@@ -69,7 +69,7 @@ fn does_the_whole_job(site: &Site) {
     site.pod_with("web-1", 1, crate::gates::gated());
     site.app_with("web", json!({"spec": {"appNamespace": null, "namespaceSelector": {}}}));
     crate::gates::opens(site, "web-1", "Steered");
-    until("there is an Event", || site.get("/api/v1/events").unwrap().to_string().contains("InSync"));
+    until("there is an Event", || site.events().to_string().contains("InSync"));
     site.delete_app("web");
     assert!(cnf.steered().is_empty());
     controller.process.signal("TERM");

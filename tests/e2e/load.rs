@@ -114,5 +114,5 @@ fn a_replica_that_takes_seconds_over_a_reading_raises_no_fault() {
     cnf.options().read_delay = Duration::from_millis(3500);
     cnf.rests();
     controller.exports(r#"sdewan_failing_replicas{cnf="default/cnf1"} 0"#);
-    assert!(!site.get("/api/v1/events").unwrap().to_string().contains("Warning"));
+    assert!(!site.events().to_string().contains("Warning"));
 }

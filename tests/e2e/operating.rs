@@ -41,12 +41,9 @@ fn events_mark_changes_of_state_and_do_not_flood() {
         site.reports("web", "InSync");
     }
     site.app_with("witness", json!({"spec": {"cnfPurpose": "absent"}}));
-    let events = || site.kubectl(&["get", "events", "--no-headers", "-o=custom-columns=:type,:reason"]).succeeds();
-    let events = until_it("the last Event is there", events, |events| events.contains("NoCnf"));
-    assert_eq!(
-        events.split_whitespace().collect::<Vec<_>>().join(" "),
-        "Normal InSync Warning Unreachable Warning NoCnf"
-    );
+    let events = until_it("the last Event is there", || site.events(), |events| events.to_string().contains("NoCnf"));
+    let told = Value::from_iter(events.as_array().unwrap().iter().map(|it| json!([it["type"], it["reason"]])));
+    assert_eq!(told, json!([["Normal", "InSync"], ["Warning", "Unreachable"], ["Warning", "NoCnf"]]));
 }
 
 #[test]
@@ -58,7 +55,7 @@ fn a_dry_run_logs_each_write_once_and_changes_nothing() {
     site.pod("web-1", 1);
     site.pod_with("web-2", 2, gated());
     site.app("web");
-    let everything = || site.kubectl(&["get", "sdewanapplications,pods,events,leases", "-o=yaml"]).succeeds();
+    let everything = || (site.kubectl(&["get", "sdewanapplications,pods,leases", "-o=yaml"]).succeeds(), site.events());
     let before = everything();
     let controller = site.controller(&["--dry-run", "--leader-elect"]);
     controller.logs("would delete list web");

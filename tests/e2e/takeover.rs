@@ -42,7 +42,7 @@ fn a_list_that_comes_back_is_reported_and_not_fought() {
     site.reports("web", "InSync");
     cnf.router().add_list("web", [ip(1)]);
     site.status_says("web", "another controller is writing");
-    until("there is an Event", || site.get("/api/v1/events").unwrap().to_string().contains("AnotherController"));
+    until("there is an Event", || site.events().to_string().contains("AnotherController"));
     cnf.rests();
     assert_eq!(cnf.router().lists().len(), 1);
 }

@@ -63,7 +63,7 @@ fn an_expired_login_and_rotated_secrets_need_no_restart_of_the_controller() {
     site.restart_container(&cnf, || {});
     cnf.steers([1, 2, 3]);
     until("the advice is withdrawn", || !site.status("web").to_string().contains("RestartNeeded"));
-    let events = site.get("/api/v1/events").unwrap().to_string();
+    let events = site.events().to_string();
     assert!(![controller.log(), events, site.status("web").to_string()].concat().contains("Zq7"));
 }
 

@@ -220,6 +220,11 @@ impl Site {
         self.get(&app_path(app)).unwrap_or_default()["status"].take()
     }
 
+    /// The controller's Events, by namespace and name. The API server now and then records a Warning of its own.
+    pub fn events(&self) -> Value {
+        self.get("/api/v1/events?fieldSelector=reportingComponent=sdewan-sync").unwrap()["items"].take()
+    }
+
     /// Waits for this reason in the `Ready` condition, at the present generation. Returns the status.
     #[track_caller]
     pub fn reports(&self, app: &str, reason: &str) -> Value {

@@ -24,8 +24,8 @@ pub fn run(binary: &Path, results: &mut Results) {
     sleep(CHECK_INTERVAL * 3 / 2);
 
     let versions = || {
-        let lists = [APPLICATIONS, "/api/v1/namespaces/default/events"].map(|path| site.get(path).unwrap());
-        let objects = lists.iter().flat_map(|list| list["items"].as_array().unwrap());
+        let lists = [site.get(APPLICATIONS).unwrap()["items"].take(), site.events()];
+        let objects = lists.iter().flat_map(|list| list.as_array().unwrap());
         objects.map(|object| object["metadata"]["resourceVersion"].to_string()).collect::<Vec<_>>()
     };
     let (before, length) = (versions(), CHECK_INTERVAL * CHECKS);
