@@ -126,6 +126,25 @@ fn a_rule_for_another_table_behind_one_of_upstreams_is_not_fought_either() {
 }
 
 #[test]
+fn a_rule_for_another_table_in_a_departed_pods_place_shows_only_where_tables_are_listed() {
+    for lists_tables in [false, true] {
+        let [mut healthy, mut disguised] = [(); 2].map(|()| Bench::steering(Uci, 0..4));
+        (healthy.router.lists_tables, disguised.router.lists_tables) = (lists_tables, lists_tables);
+        disguised.want(1, false);
+        disguised.settle();
+        disguised.add_lookalike(1, healthy.router.kernel.priorities(ip(1))[0]);
+        let replies =
+            |bench: &mut Bench| [wire::LISTS, wire::SINGLE_RULES, wire::KERNEL].map(|path| bench.get::<Value>(path));
+        assert_eq!(replies(&mut healthy) != replies(&mut disguised), lists_tables);
+
+        disguised.restart();
+        disguised.want(1, true);
+        disguised.settle();
+        assert!(disguised.steers(1) || !lists_tables);
+    }
+}
+
+#[test]
 fn a_rule_that_either_of_two_records_may_explain_is_not_deleted_with_our_list() {
     let mut bench = Bench::steering(Uci, 0..2);
     bench.want(1, false);

@@ -136,6 +136,14 @@ impl Bench {
         self.router.kernel.lookalikes.iter().any(|(_, it)| *it == address)
     }
 
+    /// A list of ours outlasts a departed pod's rule. Unless that rule is remembered to be gone, a look-alike passes for it.
+    pub(super) fn excuse_if_disguised(&mut self, address: Ipv4Addr) {
+        let is_hole = self.router.recorded(is_ours).contains(&address) && !self.router.kernel.steers(address);
+        if is_hole && self.has_lookalike(address) && !self.router.lists_tables {
+            self.excuses.bereft.insert(address);
+        }
+    }
+
     fn story(&self, address: Ipv4Addr) -> String {
         let writes = self.writes().into_iter().filter(|write| write.addresses().contains(&address));
         format!(

@@ -109,6 +109,7 @@ impl Bench {
 
     /// As after a crash of the controller.
     fn restart(&mut self) {
+        self.excuses.shared.clone().into_iter().for_each(|address| self.excuse_if_disguised(address));
         self.machine = machine(&self.settings, self.now);
         self.tell(Event::Term(Some(Term { began: self.now })));
         self.tell(Event::Pod { life: READY, terminating: false });
@@ -258,6 +259,7 @@ impl Bench {
     fn add_lookalike(&mut self, n: u32, priority: u32) {
         if self.excuses.shared.insert(ip(n)) {
             self.router.kernel.lookalikes.push((priority, ip(n)));
+            self.excuse_if_disguised(ip(n));
         }
     }
 
