@@ -160,8 +160,13 @@ impl Bench {
             return;
         }
         let (after, wanted) = (self.ways(address), self.wanted_ways(address).unwrap_or(before));
+        // What our rules no longer take meets the rule of a list that is not ours to take over.
+        let is_left_listed =
+            self.leaves_upstreams_list() && self.router.recorded(|name| name == UPSTREAMS).contains(&address);
+        let falls_through = |probe: usize| is_left_listed && (wanted[probe], after[probe]) == (Table::MAIN.0, 40);
         assert!(
-            (0..PROBES.len()).all(|probe| [before[probe], wanted[probe]].contains(&after[probe])),
+            (0..PROBES.len())
+                .all(|probe| [before[probe], wanted[probe]].contains(&after[probe]) || falls_through(probe)),
             "`{write}` sent it from {before:?} to {after:?}, and not to {wanted:?}: {}",
             self.story(address)
         );
