@@ -25,6 +25,8 @@ pub struct Excuses {
     pub shared: BTreeSet<Ipv4Addr>,
     /// A write cut short has left them a guess, or a rule with no record that may need one.
     guessed: BTreeSet<Ipv4Addr>,
+    /// The rules that our pins for ranges have made. One for "everywhere" looks plain, and is ours to remove all the same.
+    range_rules: BTreeSet<cnf::Rule>,
 }
 
 impl Excuses {
@@ -92,9 +94,13 @@ impl Bench {
                 continue;
             }
             before.into_iter().for_each(|(address, ways)| self.assert_no_third_way(write, address, ways, &foreign));
+            let edited = || self.router.kernel.edits[edits..].iter().map(|edit| edit.rule);
+            self.excuses.range_rules.extend(edited().filter(|_| matches!(write, Write::AddRange(_))));
+            let was_made_by_us = edited().all(|rule| self.excuses.range_rules.contains(&rule));
             for lost in self.router.kernel.history[history..].iter().filter(|it| it.change == cnf::Change::Removed) {
                 // Where theirs was lost, ours for "everywhere" looks like it. A rule for another table can too.
-                let is_ours = matches!(write, Write::DeleteRange(_)) && self.excuses.bereft.contains(&lost.address);
+                let is_ours = matches!(write, Write::DeleteRange(_))
+                    && (was_made_by_us || self.excuses.bereft.contains(&lost.address));
                 let is_excused = self.has_lookalike(lost.address) || self.excuses.unread.contains(&lost.address);
                 assert!(
                     is_ours || is_excused || !foreign.contains(&lost.address),
@@ -176,8 +182,9 @@ impl Bench {
         let (kernel, ours) = (&self.router.kernel, self.router.recorded(is_ours));
         let foreign = self.router.recorded(|name| name == THEIRS || name == UPSTREAMS && self.leaves_upstreams_list());
         let wanted = &desired(&self.world).cnf.addresses;
+        let is_for_a_range = |rule: &cnf::Rule| rule.destination.is_some() || self.excuses.range_rules.contains(rule);
         let has_other_rules =
-            kernel.all().iter().any(|rule| !kernel.steers(rule.source.addr()) || rule.destination.is_some());
+            kernel.all().iter().any(|rule| !kernel.steers(rule.source.addr()) || is_for_a_range(rule));
         let with_rules = kernel.all().into_iter().map(|rule| rule.source.addr());
         for address in wanted.keys().copied().chain(with_rules).chain(ours.iter().copied()) {
             let (Some(ways), rules) = (self.wanted_ways(address), Vec::from_iter(kernel.rules_of(address))) else {
