@@ -167,7 +167,7 @@ impl Judge<'_> {
 
     fn delete_a_list(&mut self, entry: &Entry, purpose: Purpose) -> Option<Need> {
         let held = self.held;
-        let is_allowed = |list| !entry.alone || held.list(list).addresses.len() == 1;
+        let is_allowed = |list| !entry.alone || held.list(list).addresses.iter().all(|&it| it == entry.address);
         let &list = entry.lists.iter().find(|&&list| is_allowed(list) && self.is_deletable(list))?;
         Some((purpose, Step::DeleteList(list)))
     }

@@ -183,3 +183,20 @@ fn an_address_that_is_refused_holds_up_no_other_and_is_reported_to_its_applicati
         assert!(bench.run_until(seconds(6), |bench| bench.steers(40) && bench.report().refused.is_empty()).is_some());
     }
 }
+
+#[test]
+fn a_list_that_repeats_an_address_is_deleted_soon_after_failures() {
+    for (list, failures) in [(vec![1, 1, 2, 2], 1), (vec![1, 1], 2)] {
+        let mut bench = Bench::steering(File, 1..3);
+        bench.router.add_list(UPSTREAMS, list.iter().map(|&n| ip(n)));
+        bench.restart();
+        for _ in 0..failures {
+            bench.cut = Some(0);
+            assert!(bench.run_until(seconds(5), |bench| bench.cut.is_none()).is_some(), "{list:?}");
+            assert!(matches!(bench.writes().last(), Some(Write::DeleteList(_))), "{:?}", bench.writes());
+        }
+        bench.run_for(seconds(5));
+        assert!(bench.router.recorded(|name| name == UPSTREAMS).is_empty(), "{list:?}");
+        assert!(bench.steers(1) && bench.steers(2));
+    }
+}
