@@ -108,8 +108,12 @@ impl Machine {
     }
 
     fn observe(&mut self, reading: Reading, desired: Desired, now: Instant) {
-        let believed_done: Vec<_> =
-            self.planner.written().iter().copied().filter(|&address| self.backlog.get(address).is_none()).collect();
+        let mut belief = self.planner.judge(desired.cnf);
+        // An address can be out of the backlog only because it was waiting for the others in its list.
+        let is_done = |&address: &Ipv4Addr| {
+            self.backlog.get(address).is_none() && belief.need(address, self.refusals.goes_alone(address)).is_none()
+        };
+        let believed_done: Vec<_> = self.planner.written().iter().copied().filter(is_done).collect();
         let claim_of =
             |list: &List| namesakes(desired, list).map(|(_, it)| claim(it, list)).max().unwrap_or(Claim::None);
         let drift = self.planner.observe(reading, desired.cnf, claim_of);

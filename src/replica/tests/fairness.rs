@@ -200,3 +200,18 @@ fn a_list_that_repeats_an_address_is_deleted_soon_after_failures() {
         assert!(bench.steers(1) && bench.steers(2));
     }
 }
+
+#[test]
+fn an_address_that_waits_for_others_in_its_list_is_not_blamed_for_it() {
+    let mut bench = Bench::new(File, 30);
+    bench.router.add_list(UPSTREAMS, [1, 2].map(ip));
+    (1..3).for_each(|n| bench.want(n, true));
+    bench.restart();
+    let is_pinned = |bench: &mut Bench| bench.writes().len() == 2;
+    assert!(bench.run_until(seconds(5), is_pinned).is_some());
+    // The rules go and the record stays, so each address needs another rule before the next try.
+    bench.cut = Some(2);
+    bench.run_for(seconds(5));
+    assert!(bench.router.recorded(|name| name == UPSTREAMS).is_empty(), "{:?}", bench.writes());
+    assert!(bench.steers(1) && bench.steers(2));
+}
