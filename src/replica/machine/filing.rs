@@ -164,9 +164,8 @@ impl Machine {
         now: Instant,
     ) {
         // A list of upstream's can name an address several times.
-        for &address in BTreeSet::from_iter(write.addresses()) {
-            self.refusals.note(address, &problem, took, now);
-        }
+        self.evidence.failed = write.addresses().iter().copied().collect();
+        self.evidence.failed.iter().for_each(|&address| self.refusals.note(address, &problem, took, now));
         self.pacing.note_failure(write, now);
         self.schedule.distrust();
         // A replica that has answered, if only to refuse, is still there and knows us.

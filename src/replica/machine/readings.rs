@@ -30,6 +30,8 @@ pub struct Evidence {
     pub unverified_departures: BTreeMap<Ipv4Addr, Arc<Cause>>,
     /// Applications that left or were edited unseen, so that any rule which nothing wants may have been theirs.
     pub may_own_strays: BTreeSet<Key>,
+    /// The addresses of a write that has failed since the last reading. That is counted against them already.
+    pub failed: BTreeSet<Ipv4Addr>,
     pub has_new_applications: bool,
     /// In a dry run, a reading that shows nothing new must not undo the writes that were imagined.
     dry_reading: Option<Reading>,
@@ -113,7 +115,8 @@ impl Machine {
         let is_done = |&address: &Ipv4Addr| {
             self.backlog.get(address).is_none() && belief.need(address, self.refusals.goes_alone(address)).is_none()
         };
-        let believed_done: Vec<_> = self.planner.written().iter().copied().filter(is_done).collect();
+        let failed = std::mem::take(&mut self.evidence.failed);
+        let believed_done: Vec<_> = self.planner.written().difference(&failed).copied().filter(is_done).collect();
         let claim_of =
             |list: &List| namesakes(desired, list).map(|(_, it)| claim(it, list)).max().unwrap_or(Claim::None);
         let drift = self.planner.observe(reading, desired.cnf, claim_of);

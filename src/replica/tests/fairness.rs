@@ -215,3 +215,14 @@ fn an_address_that_waits_for_others_in_its_list_is_not_blamed_for_it() {
     assert!(bench.router.recorded(|name| name == UPSTREAMS).is_empty(), "{:?}", bench.writes());
     assert!(bench.steers(1) && bench.steers(2));
 }
+
+#[test]
+fn a_list_that_was_cut_short_goes_at_once_if_its_pods_have_left() {
+    let mut bench = Bench::new(Uci, 30);
+    bench.settle();
+    bench.cut = Some(1);
+    (1..3).for_each(|n| bench.want(n, true));
+    assert!(bench.run_until(seconds(1), |bench| bench.router.record_count() == 1).is_some());
+    (1..3).for_each(|n| bench.want(n, false));
+    assert!(bench.run_until(seconds(5), |bench| bench.router.record_count() == 0).is_some());
+}

@@ -168,6 +168,8 @@ impl Bench {
 
     fn assert_comes_to_rest(&mut self) {
         self.pause(false);
+        // After two setbacks, a list is left for a minute.
+        self.run_until(seconds(65), |bench| bench.router.recorded(|name| name == UPSTREAMS).is_empty());
         self.settle();
         self.assert_at_rest();
 
