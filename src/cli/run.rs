@@ -59,7 +59,8 @@ pub struct Args {
     prune_cidrs: Vec<Ipv4Net>,
 
     /// Put back the routes of table 40 that a replica has lost and still has the records of
-    #[arg(long)]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
+    #[arg(value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     restore_routes: bool,
 
     /// The form of the log, which goes to standard error

@@ -290,16 +290,33 @@ pub struct RouteRecords {
     routes: Entries<Box<RawValue>>,
 }
 
+#[derive(Deserialize)]
+struct RouteFields {
+    name: Option<String>,
+    dst: Option<String>,
+    dev: Option<String>,
+    table: Option<String>,
+}
+
 impl RouteRecords {
-    /// Those for table 40, which the CNF's route API calls `cnf`.
+    /// Those for table 40, which the CNF's route API calls `cnf`, that are safe to PUT.
+    ///
+    /// A PUT first deletes every record of the name. That fails for a torn record, and loses one of two with one name.
     pub fn for_wan(self) -> Vec<RouteRecord> {
-        let decode = |json: Box<RawValue>| {
-            let RuleFields { name, dst, table, .. } = serde_json::from_str(json.get()).ok()?;
-            let name =
-                given(&name).filter(|name| !name.trim_matches('.').is_empty() && given(&table) == Some("cnf"))?;
-            Some(RouteRecord { name: name.into(), destination: range(&dst)?.trunc(), json: json.get().into() })
+        let parse = |json: Box<RawValue>| Some((serde_json::from_str::<RouteFields>(json.get()).ok()?, json));
+        let records: Vec<_> = self.routes.0.into_iter().filter_map(parse).collect();
+        let mut uses = BTreeMap::<_, usize>::new();
+        for (fields, _) in &records {
+            *uses.entry(&fields.name).or_default() += 1;
+        }
+        let decode = |(fields, json): &(RouteFields, Box<RawValue>)| {
+            let name = given(&fields.name).filter(|name| !name.trim_matches('.').is_empty())?;
+            let is_whole = given(&fields.dst).is_some() && given(&fields.dev).is_some();
+            let is_safe = is_whole && uses[&fields.name] == 1 && given(&fields.table) == Some("cnf");
+            let destination = range(&fields.dst).filter(|_| is_safe)?.trunc();
+            Some(RouteRecord { name: name.into(), destination, json: json.get().into() })
         };
-        self.routes.0.into_iter().filter_map(decode).collect()
+        records.iter().filter_map(decode).collect()
     }
 }
 
@@ -379,6 +396,14 @@ mod tests {
         let status = json!({"1": [], "2": {}, "3": {"item": {}}, "40": {"item": [{"destination": "default"}]}});
         let routes = model::Routes::from(parse::<Routes>(json!({"status": status})).unwrap());
         assert_eq!(routes.values().map(Vec::len).collect::<Vec<_>>(), [0, 0, 0, 1]);
+    }
+
+    #[test]
+    fn a_route_record_that_is_torn_or_shares_its_name_is_never_put() {
+        let route = |name: &str| json!({"name": name, "dst": "default", "dev": "net1", "table": "cnf"});
+        let torn = json!({"name": "torn", "table": "cnf"});
+        let records = parse::<RouteRecords>(json!({"routes": [torn, route("twice"), route("twice"), route("whole")]}));
+        assert_eq!(Vec::from_iter(records.unwrap().for_wan().into_iter().map(|record| record.name)), ["whole"]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod memory;
 mod ownership;
 mod plain;
 mod ranges;
+mod routes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,6 +22,7 @@ pub use judge::{Judge, Need, Purpose, Step};
 pub use lists_only::Blocked;
 use memory::Memory;
 pub use ownership::Claim;
+pub use routes::{RoutePlanner, RouteStep};
 
 use crate::model::{Cnf, Desire, Generation, Key, List, NotAdopted, OtherRule, Reading, Rule, Table, Write};
 

@@ -22,10 +22,7 @@ pub fn is_being_read(replica: ReplicaView, table: Table) -> bool {
 pub fn no_route(replica: ReplicaView, table: Table) -> Option<String> {
     routes(replica, table).filter(|routes| routes.is_empty())?;
     let cure = match table {
-        Table::WAN => {
-            "Add a route to it, for example with a CNFRoute that has `table: cnf`. A restart of mwan3 empties it; \
-             --restore-routes (chart value restoreRoutes) puts such routes back."
-        }
+        Table::WAN => "Add a route to it, for example with a CNFRoute that has `table: cnf`, or bring its device up.",
         _ => "mwan3 keeps that table for the uplink of its number, so check that the uplink is up.",
     };
     Some(format!("Routing table {table} is empty, so its rules steer nothing. {cure}"))

@@ -30,7 +30,7 @@ fn branch_route() -> Value {
 
 #[test]
 fn an_empty_table_shows_everywhere_and_holds_new_pods_and_no_route_is_written() {
-    let (site, cnf, controller) = running_with(Options::default(), &[NO_CHECKS], [1]);
+    let (site, cnf, controller) = running_with(Options::default(), &[NO_CHECKS, "--restore-routes=false"], [1]);
     cnf.router().call("POST", ROUTE_RECORDS, &branch_route().to_string());
     routed(&site, "True");
     cnf.router().restart_mwan3();
@@ -48,8 +48,8 @@ fn an_empty_table_shows_everywhere_and_holds_new_pods_and_no_route_is_written() 
 }
 
 #[test]
-fn a_route_is_restored_from_its_record_as_it_was() {
-    let (site, cnf, _controller) = running_with(Options::default(), &[NO_CHECKS, "--restore-routes"], [1]);
+fn by_default_a_route_is_restored_from_its_record_as_it_was() {
+    let (site, cnf, _controller) = running_with(Options::default(), &[NO_CHECKS], [1]);
     cnf.router().call("POST", ROUTE_RECORDS, &branch_route().to_string());
     let records = cnf.router().route_records.clone();
     cnf.router().restart_mwan3();

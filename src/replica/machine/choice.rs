@@ -65,7 +65,7 @@ impl Machine {
         }
         if !self.link.is_open || self.schedule.is_distrusted() {
             // A route's record must be put straight after it was read.
-            self.route_repair.abandon();
+            self.routes.abandon_round();
         }
         if !self.link.is_open {
             self.link.has_new_secrets = false;
@@ -77,7 +77,7 @@ impl Machine {
         if let Some(list) = self.empty_list(desired, now).filter(|_| self.schedule.is_fresh(now)) {
             return Some(self.begin(list, Class::Upkeep, Purpose::Tidy));
         }
-        if let Some(action) = self.route_repair.next(self.backlog.has(Class::Arrival)) {
+        if let Some(action) = self.route_action(self.backlog.has(Class::Arrival)) {
             return Some((action, None));
         }
         if self.schedule.is_readings_turn(now) && self.wants_reading(now) {

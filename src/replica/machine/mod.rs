@@ -24,7 +24,6 @@ use self::{
     backlog::{Backlog, Class},
     pulse::Pulses,
     refusals::Refusals,
-    routes::RouteRepair,
     schedule::Schedule,
     shares::Shares,
 };
@@ -33,7 +32,7 @@ use crate::{
         Cnf, CnfChange, Counters, DesiredState, Key, Life, News, Problem, Pulse, Reading, Reason, Report, RouteRecord,
         Term, Write,
     },
-    plan::{Blocked, Planner, Purpose},
+    plan::{Blocked, Planner, Purpose, RoutePlanner},
 };
 
 /// Fixed, so that a replica is caught up soon after its return however long it was away.
@@ -130,7 +129,8 @@ pub struct Machine {
     refusals: Refusals,
     schedule: Schedule,
     pulses: Pulses,
-    route_repair: RouteRepair,
+    routes: RoutePlanner,
+    has_just_put_route: bool,
     evidence: readings::Evidence,
     pacing: choice::Pacing,
     review: review::Review,
@@ -166,7 +166,8 @@ impl Machine {
             refusals: Refusals::default(),
             schedule: Schedule::new(settings.check_interval, now),
             pulses: Pulses::new(now),
-            route_repair: RouteRepair::new(now),
+            routes: RoutePlanner::default(),
+            has_just_put_route: false,
             evidence: readings::Evidence::default(),
             pacing: choice::Pacing::new(now),
             review: review::Review::new(now),
@@ -277,7 +278,7 @@ impl Machine {
         match (action, outcome) {
             (Action::Write(write), Outcome::Failed(problem)) => self.fail_write(&write, problem, took, desired, now),
             (Action::Write(write), _) => self.confirm_write(&write, work, took, desired, now),
-            _ if is_obsolete => self.route_repair.abandon(),
+            _ if is_obsolete => self.routes.abandon_round(),
             (Action::Connect, Outcome::Connected(needs_restart)) => {
                 self.link.is_open = true;
                 let advice = &mut self.report.advice;

@@ -138,9 +138,13 @@ fn a_rule_for_another_table_in_a_departed_pods_place_shows_only_where_tables_are
         assert_eq!(replies(&mut healthy) != replies(&mut disguised), lists_tables);
 
         disguised.restart();
+        disguised.actions.clear();
         disguised.want(1, true);
         disguised.settle();
-        assert!(disguised.steers(1) || !lists_tables);
+        // Where no table is listed, the two replicas reply alike, so the other table's rule passes for the pod's.
+        let writes = disguised.writes().len();
+        assert_eq!((disguised.steers(1), writes > 0), (lists_tables, lists_tables));
+        assert_eq!(disguised.report().advice.rules_ahead.contains_key(&key(UPSTREAMS)), lists_tables);
     }
 }
 
@@ -221,7 +225,7 @@ fn a_flush_is_mended_within_seconds_even_if_a_new_rule_hides_it() {
 }
 
 #[test]
-fn a_lost_route_is_reported_and_is_put_back_only_if_that_was_asked_for() {
+fn a_lost_route_is_reported_and_is_put_back_unless_that_is_turned_off() {
     for restores in [false, true] {
         let mut bench = Bench::steering(Uci, 0..1);
         let route = json!({"name": "branch", "dst": "10.0.0.0/8", "dev": "#default", "table": "cnf"});
