@@ -73,7 +73,7 @@ impl World {
         self.index.apply(Event::Pod(key(name), None))
     }
 
-    /// A new generation of the application, with our finalizer, and with the mark if it needs one.
+    /// A new generation of the application, with our finalizer.
     pub fn app(&mut self, name: &str, spec: Value) -> Change {
         self.generation += 1;
         self.app_with(name, json!({"spec": spec}))
@@ -81,12 +81,10 @@ impl World {
 
     /// The same with no new generation.
     pub fn app_with(&mut self, name: &str, changes: Value) -> Change {
-        let is_marked = api::NEWER_FIELDS.iter().any(|field| changes["spec"].get(field).is_some());
-        let annotations = json!({api::MARK: is_marked.then_some("true")});
-        let metadata = json!({"uid": name, "generation": self.generation, "finalizers": [api::FINALIZER], "annotations": annotations});
+        let metadata = json!({"uid": name, "generation": self.generation, "finalizers": [api::FINALIZER]});
         let mut manifest = manifest_of_app(name, &json!({"metadata": metadata}));
         json_patch::merge(&mut manifest, &changes);
-        let application = decode::<slim::Application>(manifest).project_under(self.state().crd);
+        let application = decode::<slim::Application>(manifest).project();
         self.index.apply(Event::Application(key(name), Some(Box::new(application))))
     }
 

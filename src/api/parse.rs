@@ -52,20 +52,11 @@ impl LabelSelector {
 
 impl Spec {
     pub fn parse(&self) -> model::Spec {
-        let older = [self.cnf_purpose.is_some(), self.namespace_selector.is_some(), self.network.is_some()];
-        let newer = [
-            self.destinations.is_some(),
-            self.excluded_destinations.is_some(),
-            self.routing_table.is_some(),
-            self.node_selector.is_some(),
-        ];
         model::Spec {
             purpose: self.cnf_purpose.clone(),
             scope: self.scope(),
             traffic: self.traffic().map(Arc::new),
             advice: self.host_bits(),
-            own_fields: older.iter().chain(&newer).filter(|&&is_set| is_set).count(),
-            needs_mark: newer.contains(&true),
         }
     }
 

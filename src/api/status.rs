@@ -89,17 +89,10 @@ impl Status {
         self.conditions.iter().find(|condition| condition.kind == "Routed")
     }
 
-    /// Whether the controller had seen the application as it is now, when it wrote this. It writes none while fields are
-    /// hidden.
+    /// Whether the controller had seen the application as it is now, when it wrote this.
     pub fn describes(&self, application: &Application) -> bool {
         let is_same_purpose = self.purpose.is_none() || self.purpose.as_deref() == application.purpose();
-        self.observed_generation == Some(application.generation) && is_same_purpose && !application.seems_hidden()
-    }
-
-    /// Leaves out what the first release's CRD would drop, so that what is stored equals what was sent.
-    pub fn fit_old_crd(&mut self) {
-        self.traffic = None;
-        self.replicas.iter_mut().for_each(|replica| replica.other_records.clear());
+        self.observed_generation == Some(application.generation) && is_same_purpose
     }
 
     pub fn reported(&self) -> Reported {

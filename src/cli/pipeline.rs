@@ -55,7 +55,9 @@ impl Pipeline {
         leadership: Leadership,
     ) -> Self {
         let (feed, events) = mpsc::channel(QUEUED_EVENTS);
-        tokio::spawn(cluster::follow(client.clone(), !policy.secondary_cidrs.is_empty(), feed));
+        let reads_networks = !policy.secondary_cidrs.is_empty();
+        let options = cluster::Options { reads_networks, accepts_deleting_crd: mode == Mode::Release };
+        tokio::spawn(cluster::follow(client.clone(), options, feed));
         let for_secrets = client.clone();
         let read_secrets = Arc::new(move |replica: Identity| {
             let client = for_secrets.clone();

@@ -24,7 +24,7 @@ use crate::{
     model::{CrdState, Key, LeadershipSource},
     observe::logging,
     replica::Settings,
-    report::{self, Metadata, requests},
+    report::{self, requests},
     text::{counted, joined},
 };
 
@@ -79,9 +79,16 @@ impl Args {
                 bail!("cannot read the Lease, to see that no controller is running: {}", client::describe(&error))
             }
         }
-        // Someone who may not read the CRD must assume that it hides fields.
-        let crd = crd::state(&client).await.unwrap_or(CrdState::Old);
-        ensure!(crd != CrdState::Missing || self.keep_rules, "the CRD is missing; {}", client::INSTALL_CRD);
+        let definition = crd::Definition::of::<api::SdewanApplication>();
+        let crd = match definition.state(&client).await {
+            Ok(state) => state,
+            Err(error) if client::status_code(&error) == Some(403) => {
+                warn!("you may not read the CRD, so be sure that it is this release's");
+                CrdState::Fits
+            }
+            Err(error) => bail!("cannot read the CRD: {}", client::describe(&error)),
+        };
+        ensure!(self.keep_rules || matches!(crd, CrdState::Fits | CrdState::Deleting), definition.describe(crd));
         let applications = match crd {
             CrdState::Missing => Vec::new(),
             _ => list(&client, |it: slim::Application| Some(slim::key(&it)))
@@ -175,20 +182,19 @@ async fn free(
     has_rules_left: bool,
 ) -> Result<bool, String> {
     let api = Api::<slim::Application>::namespaced(client.clone(), key.namespace());
-    let mut is_told = crd == CrdState::Replaced;
+    let mut is_told = crd == CrdState::Unfit;
     loop {
         let Some(object) = api.get_opt(key.name()).await.map_err(|it| client::describe(&it))? else { return Ok(false) };
-        let application = object.project_under(crd);
-        if application.has_unseen_fields() && !application.deleting {
-            return Err(format!("a write would erase its fields, since {}", crd::describe(crd)));
+        let application = object.project();
+        if crd == CrdState::Unfit && application.has_our_finalizer && !application.deleting {
+            return Err(format!("a write could erase its fields, since the CRD {}", crd::meaning(crd)));
         }
         let outcome = if !is_told && (application.has_our_finalizer || application.reported.reason.is_some()) {
             let status = report::released(&application, kept_rules || has_rules_left, &requests::timestamp());
             requests::set_status(client, key, &application, &status).await.map(|()| is_told = true)
         } else if application.has_our_finalizer && !has_rules_left {
-            match requests::set_metadata(client, key, &application, &Metadata::without(&application, &[api::FINALIZER]))
-                .await
-            {
+            let finalizers = report::finalizers_without(&application, &[api::FINALIZER]);
+            match requests::set_finalizers(client, key, &application, &finalizers).await {
                 Ok(()) => return Ok(true),
                 failure => failure,
             }

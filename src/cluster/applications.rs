@@ -1,20 +1,20 @@
-//! The watch on applications, which asks after their CRD before it passes on anything that could cost a rule.
+//! The watch on applications, which runs only while their CRD fits. Meanwhile the index keeps its last good copies.
 
 use std::{collections::HashMap, time::Duration};
 
 use futures::StreamExt;
-use kube::{Api, Client, runtime::watcher::Config};
+use kube::{Api, Client, ResourceExt, runtime::watcher::Config};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::{
     Feed, client,
-    crd::{self, Crd},
+    crd::{Crd, Definition},
     slim,
     watch::{self, Change},
 };
 use crate::{
-    api,
+    api::SdewanApplication,
     model::{CrdState, Event, Key, Kind, WatchState},
 };
 
@@ -22,35 +22,54 @@ use crate::{
 const SCHEMA_LAG: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// A change to this may be a user's edit, or the work of a change to the CRD.
-type Version = (Option<i64>, bool);
+/// An application's generation, whether it is being deleted, and the length of its spec. A change to these may be a
+/// user's edit, or the work of a change to the CRD.
+type Version = (Option<i64>, bool, usize);
 
-fn version(object: &slim::Application) -> Version {
-    (object.metadata.generation, object.metadata.deletion_timestamp.is_some())
+/// The CRD as it was last read.
+#[derive(PartialEq)]
+struct Installed {
+    state: CrdState,
+    /// Its uid and generation, which show a CRD that was replaced and put back between two reads.
+    revision: Option<(Option<String>, Option<i64>)>,
 }
 
 pub async fn follow(client: &Client, feed: &Feed) {
-    let only_ours = Config::default().fields(&format!("metadata.name={}", api::CRD_NAME));
+    let definition = Definition::of::<SdewanApplication>();
+    let only_ours = Config::default().fields(&format!("metadata.name={}", definition.name));
     let mut crd_changes = watch::logged(Api::<Crd>::all(client.clone()), only_ours).boxed();
-    let start = || watch::logged(Api::<slim::Application>::all(client.clone()), Config::default()).boxed();
-    let (mut changes, mut state, mut versions) = (start(), CrdState::Current, HashMap::new());
+    let mut crd = read(&definition, client, feed).await;
     loop {
-        let change = tokio::select! {
-            Some(change) = changes.next() => Some(change),
-            _ = crd_changes.next() => None,
+        feed.send(Event::Crd(crd.state)).await;
+        let mut changes = if crd.state == CrdState::Fits {
+            info!("{}", definition.describe(crd.state));
+            watch::logged(Api::<slim::Application>::all(client.clone()), Config::default()).boxed()
+        } else {
+            error!("{}", definition.describe(crd.state));
+            futures::stream::pending().boxed()
         };
-        // The watch on the CRD may trail the one on applications, so ask.
-        if change.as_ref().is_none_or(|change| may_change_rules(change, &mut versions)) {
-            let before = std::mem::replace(&mut state, read(client, feed).await);
-            if state != before && announce(state, before, feed).await {
-                // What was listed under the other CRD lacks fields, and their return gives no event.
-                changes = start();
-                continue;
+        let mut versions = HashMap::new();
+        crd = loop {
+            let change = tokio::select! {
+                Some(change) = changes.next() => Some(change),
+                _ = crd_changes.next() => None,
+            };
+            // The watch on the CRD may trail the one on applications, so ask.
+            if change.as_ref().is_none_or(|change| may_change_rules(change, &mut versions)) {
+                let latest = read(&definition, client, feed).await;
+                if latest != crd {
+                    break latest;
+                }
             }
+            let Some(change) = change else { continue };
+            let project =
+                |key, it: Option<slim::Application>| Event::Application(key, it.map(|it| it.project().into()));
+            feed.send(super::event(Kind::Applications, change, project)).await;
+        };
+        if crd.state == CrdState::Fits {
+            feed.send(Event::Watch(Kind::Applications, WatchState::Listing)).await;
+            sleep(SCHEMA_LAG).await;
         }
-        let project = |object: slim::Application| Box::new(object.project_under(state));
-        let Some(change) = change else { continue };
-        feed.send(super::event(Kind::Applications, change, |key, it| Event::Application(key, it.map(project)))).await;
     }
 }
 
@@ -63,35 +82,25 @@ fn may_change_rules(change: &Change<slim::Application>, versions: &mut HashMap<K
             true
         }
         Change::Applied(object) => {
-            let now @ (_, is_deleting) = version(object);
-            versions.insert(slim::key(object), now).map_or(is_deleting, |before| before != now)
+            let is_deleting = object.metadata.deletion_timestamp.is_some();
+            let version = (object.metadata.generation, is_deleting, object.spec_length());
+            versions.insert(slim::key(object), version).map_or(is_deleting, |before| before != version)
         }
     }
 }
 
-/// Returns whether the applications must be listed again.
-async fn announce(state: CrdState, before: CrdState, feed: &Feed) -> bool {
-    match state {
-        CrdState::Current => info!("{}", crd::describe(state)),
-        CrdState::Old => warn!("{}", crd::describe(state)),
-        _ => error!("{}", crd::describe(state)),
-    }
-    let shows_more = state.pause_reason().is_none() && before != CrdState::Current;
-    if shows_more {
-        sleep(SCHEMA_LAG).await;
-        feed.send(Event::Watch(Kind::Applications, WatchState::Listing)).await;
-    }
-    feed.send(Event::Crd(state)).await;
-    shows_more
-}
-
-async fn read(client: &Client, feed: &Feed) -> CrdState {
+/// Keeps trying until the API server answers.
+async fn read(definition: &Definition, client: &Client, feed: &Feed) -> Installed {
     let mut last_cause = None;
     loop {
-        let cause = match timeout(READ_TIMEOUT, crd::state(client)).await {
-            Ok(Ok(state)) => {
+        let cause = match timeout(READ_TIMEOUT, definition.installed(client)).await {
+            Ok(Ok(crd)) => {
                 feed.send(Event::CrdUnreadable(false)).await;
-                return state;
+                let state = match definition.state_of(crd.as_ref()) {
+                    CrdState::Deleting if feed.options.accepts_deleting_crd => CrdState::Fits,
+                    state => state,
+                };
+                return Installed { state, revision: crd.map(|crd| (crd.uid(), crd.metadata.generation)) };
             }
             Ok(Err(error)) => client::describe(&error),
             Err(_) => "no answer in time".into(),

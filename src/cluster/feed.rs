@@ -29,14 +29,22 @@ struct Needs {
     incomplete: BTreeSet<Kind>,
 }
 
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub reads_networks: bool,
+    /// For `release`, which clears away the applications that the deletion of a CRD waits for.
+    pub accepts_deleting_crd: bool,
+}
+
 pub struct Feed {
+    pub options: Options,
     events: mpsc::Sender<Event>,
     needs: Sender<Needs>,
 }
 
 /// Never ends.
-pub async fn follow(client: Client, reads_networks: bool, events: mpsc::Sender<Event>) {
-    let feed = Feed { events, needs: Sender::default() };
+pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event>) {
+    let feed = Feed { options, events, needs: Sender::default() };
     let deployments = feed.watch(&client, Kind::Deployments, |key, object: Option<slim::Deployment>| {
         Event::Deployment(key, object.and_then(slim::Deployment::project))
     });
@@ -47,7 +55,7 @@ pub async fn follow(client: Client, reads_networks: bool, events: mpsc::Sender<E
         // With the selectors in place first, each pod is matched once, through the inverted index.
         let first = [Kind::Applications, Kind::Deployments, Kind::Namespaces];
         feed.until(|needs| first.iter().all(|kind| needs.listed.contains(kind))).await;
-        let project = |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|pod| pod.project(reads_networks)));
+        let project = |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|pod| pod.project(options.reads_networks)));
         feed.watch(&client, Kind::Pods, project).await;
     };
     let nodes = async {
@@ -121,10 +129,8 @@ impl Needs {
                     scope.namespaces.iter().for_each(|selector| self.use_keys(selector));
                     scope.nodes.iter().for_each(|selector| self.use_keys(selector));
                 }
-                // An old CRD hides the field, and the index goes on by what it saw before.
-                let may_be_hidden = application.as_ref().is_some_and(|it| it.seems_hidden());
-                let selected = self.node_selectors.remove(key).is_some();
-                if scope.is_some_and(|scope| scope.nodes.is_some()) || selected && may_be_hidden {
+                self.node_selectors.remove(key);
+                if scope.is_some_and(|scope| scope.nodes.is_some()) {
                     self.node_selectors.insert(key.clone(), true);
                 }
             }

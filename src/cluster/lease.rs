@@ -10,8 +10,6 @@ pub use election::Election;
 use k8s_openapi::api::coordination::v1::Lease;
 pub use liveness::{Liveness, declare_unelected, live_leader, liveness};
 
-/// An annotation: the version of the program that holds the Lease.
-const VERSION: &str = "sdewan.akraino.org/controller-version";
 /// An annotation: a controller runs without election, so the Lease says nothing about it.
 const UNELECTED: &str = "sdewan.akraino.org/election-off";
 

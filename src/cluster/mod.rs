@@ -12,6 +12,6 @@ pub mod secrets;
 pub mod slim;
 mod watch;
 
-pub use feed::follow;
 use feed::{Feed, event};
+pub use feed::{Options, follow};
 pub use watch::{client_error, events};

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::network;
 use crate::{
     api::{self, LabelSelector, SdewanApplication},
-    model::{self, Attachments, CrdState, Extras, FillGate, Gate, GateCondition, Identity, Key, Labels, Life, Replica},
+    model::{self, Attachments, Extras, FillGate, Gate, GateCondition, Identity, Key, Labels, Life, Replica},
     text::excerpt,
 };
 
@@ -300,12 +300,11 @@ impl Application {
         self.spec.as_deref().map_or(Ok(api::Spec::default()), decode)
     }
 
-    pub fn project(self) -> model::Application {
-        self.project_under(CrdState::Current)
+    pub fn spec_length(&self) -> usize {
+        self.spec.as_ref().map_or(0, |text| text.get().len())
     }
 
-    pub fn project_under(self, crd: CrdState) -> model::Application {
-        let is_marked = self.annotations().contains_key(api::MARK);
+    pub fn project(self) -> model::Application {
         model::Application {
             uid: self.uid().unwrap_or_default(),
             resource_version: self.resource_version().unwrap_or_default(),
@@ -314,8 +313,6 @@ impl Application {
             deleting: self.metadata.deletion_timestamp.is_some(),
             has_our_finalizer: self.finalizers().iter().any(|finalizer| finalizer == api::FINALIZER),
             finalizers: self.finalizers().join(" ").into(),
-            is_marked,
-            is_hidden: is_marked && matches!(crd, CrdState::Old | CrdState::Replaced),
             purpose_label: self.labels().get(api::PURPOSE_LABEL).cloned(),
             reported: self.status().map(api::Status::reported).unwrap_or_default(),
             spec: self.spec().map(|spec| Arc::new(spec.parse())),

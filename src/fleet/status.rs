@@ -57,12 +57,7 @@ pub struct Row {
 /// A stored status says nothing of an edit that the controller has not seen.
 pub fn current_state(application: &slim::Application) -> (State, String) {
     let (status, application) = (application.status(), application.clone().project());
-    let unseen = match application.seems_hidden() {
-        true => {
-            "The controller has not reported on this version. If that lasts, an old CRD hides its fields: replace it."
-        }
-        false => "The controller has not reported on this version. If that lasts, check that it is running.",
-    };
+    let unseen = "The controller has not reported on this version. If that lasts, run `sdewan-sync check`.";
     match status.filter(|status| status.describes(&application)) {
         Some(status) => (status.state, status.message.clone().unwrap_or_default()),
         None => (if application.deleting { State::Deleting } else { State::Unknown }, unseen.into()),

@@ -12,11 +12,8 @@ impl Index {
         let Some(mut application) = application else { return self.remove_application(&key) };
         if let Some(Tracked { application: before, .. }) = self.state.applications.get_mut(&key) {
             let turned_unreadable = application.spec.is_err() && application.uid == before.uid;
-            if turned_unreadable || application.was_pruned_from(before) {
-                application.is_hidden |= !turned_unreadable && before.needs_mark();
-                application.spec = before.spec.clone();
-            } else if application.spec == before.spec {
-                // The placement shares the selectors of the earlier copy, which may be large.
+            // An equal spec is dropped too, since the placement shares the earlier copy's selectors, which may be large.
+            if turned_unreadable || application.spec == before.spec {
                 application.spec = before.spec.clone();
             }
             *before = application;

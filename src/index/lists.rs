@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Index, Mode};
+use super::Index;
 use crate::model::{CrdState, Key, Kind, PauseReason, WatchState, repack};
 
 pub const ALWAYS_WATCHED: [Kind; 4] = [Kind::Applications, Kind::Deployments, Kind::Namespaces, Kind::Pods];
@@ -35,8 +35,7 @@ impl Index {
     pub(super) fn set_crd(&mut self, crd: CrdState) {
         let before = std::mem::replace(&mut self.state.crd, crd);
         before.pause_reason().into_iter().for_each(|reason| self.set_pause(reason, false));
-        crd.pause_reason().into_iter().for_each(|reason| self.set_pause(reason, self.mode != Mode::Release));
-        self.place_all();
+        crd.pause_reason().into_iter().for_each(|reason| self.set_pause(reason, true));
         self.change.applications.extend(self.state.applications.keys().cloned());
         self.change.gated_pods.extend(self.state.gated_pods.keys().cloned());
     }

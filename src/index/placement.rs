@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 
 use super::{Index, Mode};
 use crate::{
-    model::{CrdState, Force, Intent, Key, Kind, Placement, Problem, Reason, Selection, Table, Tracked, Traffic},
+    model::{Force, Intent, Key, Kind, Placement, Problem, Reason, Selection, Table, Tracked, Traffic},
     text::{excerpt, object_name, some_of},
 };
 
@@ -71,16 +71,14 @@ impl Index {
             selection.scope.nodes = None;
         }
         let (traffic, of_cnf) = (self.traffic(tracked), self.cnf_problem(application.purpose(), &placement.cnfs));
-        let is_recorded = application.has_our_finalizer && (application.is_marked || !application.needs_mark());
         let force = match &unseen {
             Some(_) => Force::Freeze,
             // Neither a faulty edit nor a second CNF with the same purpose may cost running pods their rules.
             None if traffic.is_err() || placement.cnfs.len() > 1 => Force::Keep,
-            None if self.mode == Mode::Run && !is_recorded => Force::Keep,
+            None if self.mode == Mode::Run && !application.has_our_finalizer => Force::Keep,
             None => Force::Steer,
         };
-        // Deleting the CRD deletes every application, which is never what is meant for the rules.
-        if self.mode != Mode::Release && (!application.deleting || self.state.crd == CrdState::Deleting) {
+        if self.mode != Mode::Release && !application.deleting {
             let traffic = traffic.as_ref().ok().or(tracked.placement.traffic()).filter(|_| unseen.is_none()).cloned();
             let (application, created) = (key.clone(), application.created);
             placement.intent = Some(Arc::new(Intent { application, force, traffic, is_in_cnf_namespace, created }));
@@ -95,11 +93,6 @@ impl Index {
 
     /// Why it cannot be told just what the application asks for.
     fn unseen_part(&self, Tracked { application, .. }: &Tracked) -> Option<Problem> {
-        if application.has_unseen_fields() {
-            let message = "The CRD is old, and hides fields that this application uses, so its pods' rules are left \
-                           as they are. Run `sdewan-sync crd | kubectl apply --server-side --force-conflicts -f -`.";
-            return Some(Problem::new(Reason::FieldsHidden, message));
-        }
         let message = "Waiting for the list of nodes. If this lasts, see the controller's log: it needs `list` and \
                        `watch` on nodes.";
         let awaits_nodes = application.scope()?.nodes.is_some() && !self.listed.contains(&Kind::Nodes);

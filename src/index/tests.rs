@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{placement::CrossNamespace, *};
 use crate::{
-    model::{CrdState, Desire, Reason, WatchState},
+    model::{Desire, Reason, WatchState},
     text::joined,
     world::{World, key},
 };
@@ -96,15 +96,13 @@ fn a_second_cnf_of_the_same_purpose_keeps_the_rules_unless_one_is_at_home() {
 }
 
 #[test]
-fn an_application_that_turns_unreadable_or_is_pruned_keeps_its_members() {
+fn an_application_that_turns_unreadable_keeps_its_members() {
     let mut world = world();
     world.cnf("cnf2", Some("cnf2"));
     world.pod("a", 1, json!({}));
     world.app("web", json!({"cnfPurpose": "cnf2"}));
-    for spec in [json!({"podSelector": 7}), json!({})] {
-        world.app_with("web", json!({"spec": spec}));
-        assert_eq!(wanted(&world, "cnf2"), "1:plain");
-    }
+    world.app_with("web", json!({"spec": {"podSelector": 7}}));
+    assert_eq!(wanted(&world, "cnf2"), "1:plain");
     world.app("new", json!({"podSelector": 7}));
     assert_eq!(reason(&world, "new"), Some(Reason::InvalidSpec));
 }
@@ -125,12 +123,12 @@ fn faulty_traffic_keeps_the_rules_and_is_never_read_as_everywhere() {
 }
 
 #[test]
-fn an_application_whose_fields_the_crd_hides_lets_no_other_widen_its_traffic() {
+fn an_application_that_waits_for_the_nodes_lets_no_other_widen_its_traffic() {
     let mut world = world();
-    world.index.apply(Event::Crd(CrdState::Old));
+    world.index.apply(Event::Watch(Kind::Nodes, WatchState::Stopped));
     world.pod("a", 1, json!({}));
-    world.app_with("split", json!({"metadata": {"annotations": {crate::api::MARK: "true"}}}));
-    assert_eq!((wanted(&world, "cnf1").as_str(), reason(&world, "split")), ("1:keep", Some(Reason::FieldsHidden)));
+    world.app("split", json!({"nodeSelector": {}}));
+    assert_eq!((wanted(&world, "cnf1").as_str(), reason(&world, "split")), ("1:keep", Some(Reason::Syncing)));
     world.app("web", json!({}));
     assert_eq!(wanted(&world, "cnf1"), "1:if-untouched");
 }

@@ -3,7 +3,7 @@
 use crate::{
     api::Status,
     cluster::slim,
-    model::{Application, CrdState, Key, Reason, Traffic},
+    model::{Application, Key, Reason, Traffic},
 };
 
 pub struct Reported {
@@ -12,9 +12,9 @@ pub struct Reported {
 }
 
 impl Reported {
-    pub fn of(object: slim::Application, crd: CrdState) -> (Key, Self) {
+    pub fn of(object: slim::Application) -> (Key, Self) {
         let (key, status) = (slim::key(&object), object.status().cloned().unwrap_or_default());
-        (key, Self { application: object.project_under(crd), status })
+        (key, Self { application: object.project(), status })
     }
 
     /// Its status, unless that is of an earlier version of it.
@@ -26,18 +26,11 @@ impl Reported {
         Some(Key::new(self.status.cnf_namespace.as_ref()?, self.status.cnf.as_ref()?))
     }
 
-    /// What it asks for, unless the controller refuses that or an old CRD hides it.
+    /// What it asks for, unless the controller refuses that.
     pub fn traffic(&self) -> Option<&Traffic> {
         let is_refused =
             self.current().and_then(Status::ready).is_some_and(|it| Reason::TableNotAllowed.is(&it.reason));
-        self.application
-            .spec
-            .as_ref()
-            .ok()?
-            .traffic
-            .as_deref()
-            .ok()
-            .filter(|_| !is_refused && !self.application.seems_hidden())
+        self.application.spec.as_ref().ok()?.traffic.as_deref().ok().filter(|_| !is_refused)
     }
 }
 
@@ -56,7 +49,7 @@ impl Reported {
             }}),
         );
         json_patch::merge(&mut manifest, changes);
-        Self::of(serde_json::from_str(&manifest.to_string()).unwrap(), CrdState::Current)
+        Self::of(serde_json::from_str(&manifest.to_string()).unwrap())
     }
 
     /// `Ready` and `Routed`, by their reasons.

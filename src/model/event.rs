@@ -41,11 +41,9 @@ pub enum WatchState {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum CrdState {
     #[default]
-    Current,
-    /// The first release's, which lacks destinations, tables and the node selector.
-    Old,
-    /// Upstream's, which lacks every field of ours.
-    Replaced,
+    Fits,
+    /// It lacks some field of the one that is compiled in, as upstream's does.
+    Unfit,
     Deleting,
     Missing,
 }
@@ -81,8 +79,8 @@ impl Kind {
 impl CrdState {
     pub fn pause_reason(self) -> Option<PauseReason> {
         match self {
-            Self::Current | Self::Old => None,
-            Self::Replaced => Some(PauseReason::CrdReplaced),
+            Self::Fits => None,
+            Self::Unfit => Some(PauseReason::CrdReplaced),
             Self::Deleting => Some(PauseReason::CrdDeleting),
             Self::Missing => Some(PauseReason::CrdMissing),
         }

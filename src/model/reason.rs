@@ -12,7 +12,6 @@ pub enum Reason {
     CrossNamespaceRefused,
     SecondaryNetworksOff,
     TableNotAllowed,
-    FieldsHidden,
     FinalizerRefused,
     NoPurpose,
     NoCnf,

@@ -1,4 +1,4 @@
-//! What to write next to one application: its finalizer and mark first, and then its status.
+//! What to write next to one application: its finalizer first, and then its status.
 
 use super::{facts::Facts, gates, status::Summary};
 use crate::{
@@ -11,21 +11,13 @@ pub enum Step {
     Nothing,
     /// It waits for something that will not wake it.
     LookAgain,
-    Metadata(Metadata),
+    Finalizers(Vec<String>),
     Status(Box<Status>),
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Metadata {
-    pub finalizers: Vec<String>,
-    pub is_marked: bool,
-}
-
-impl Metadata {
-    pub fn without(application: &Application, unwanted: &[&str]) -> Self {
-        let kept = application.finalizers.split_whitespace().filter(|finalizer| !unwanted.contains(finalizer));
-        Self { finalizers: kept.map(String::from).collect(), is_marked: application.is_marked }
-    }
+pub fn finalizers_without(application: &Application, unwanted: &[&str]) -> Vec<String> {
+    let kept = application.finalizers.split_whitespace().filter(|finalizer| !unwanted.contains(finalizer));
+    kept.map(String::from).collect()
 }
 
 /// What the writer knows that the facts do not say.
@@ -33,43 +25,36 @@ impl Metadata {
 pub struct Circumstances<'a> {
     /// At the start of a term the stored status stands, while the replicas are first read.
     pub has_just_begun: bool,
-    /// Why the last write of the metadata failed, and whether status has yet to try to say so.
+    /// Why the last write of the finalizers failed, and whether status has yet to try to say so.
     pub refusal: Option<(&'a str, bool)>,
     pub now: &'a str,
 }
 
-/// Whether a write would erase fields that the CRD hides.
-pub fn hides_fields(application: &Application, crd: CrdState) -> bool {
-    application.is_hidden || crd == CrdState::Old && (application.is_marked || application.needs_mark())
-}
-
 pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Circumstances) -> Step {
-    let (application, crd) = (&tracked.application, facts.state.crd);
-    if crd == CrdState::Replaced {
+    // A write would erase the fields that the CRD hides.
+    if facts.state.crd != CrdState::Fits {
         return Step::Nothing;
     }
+    let application = &tracked.application;
     let awaits_gates = tracked.placement.is_leaving() && has_pods_to_release(facts, tracked);
-    let metadata = if !application.deleting {
-        let ours = (!application.has_our_finalizer).then(|| api::FINALIZER.into());
-        let finalizers = application.finalizers.split_whitespace().map(String::from).chain(ours).collect();
-        Metadata { finalizers, is_marked: application.needs_mark() }
-    } else if !awaits_gates && Summary::new(facts, key, tracked, None).is_cleared() {
-        Metadata::without(application, &[api::FINALIZER, api::UPSTREAM_FINALIZER])
-    } else {
-        Metadata::without(application, &[])
-    };
-    let metadata = Some(metadata).filter(|metadata| *metadata != Metadata::without(application, &[]));
-    let idle = if awaits_gates { Step::LookAgain } else { Step::Nothing };
-    if hides_fields(application, crd) {
-        return metadata.filter(|_| application.deleting).map_or(idle, Step::Metadata);
+    let stored = finalizers_without(application, &[]);
+    let mut wanted = stored.clone();
+    if !application.deleting && !application.has_our_finalizer {
+        wanted.push(api::FINALIZER.into());
+    } else if application.deleting && !awaits_gates && Summary::new(facts, key, tracked, None).is_cleared() {
+        wanted = finalizers_without(application, &[api::FINALIZER, api::UPSTREAM_FINALIZER]);
     }
-    let refusal = circumstances.refusal.filter(|_| metadata.is_some());
+    let finalizers = (wanted != stored).then_some(wanted);
+    let refusal = circumstances.refusal.filter(|_| finalizers.is_some());
     let summary = Summary::new(facts, key, tracked, refusal.map(|(cause, _)| cause));
     let status = summary.status(circumstances.now);
     let is_stored = status.reported().digest == application.reported.digest;
-    match metadata {
-        Some(metadata) if is_stored || refusal.is_none_or(|(_, is_untold)| !is_untold) => Step::Metadata(metadata),
-        _ if is_stored => idle,
+    match finalizers {
+        Some(finalizers) if is_stored || refusal.is_none_or(|(_, is_untold)| !is_untold) => {
+            Step::Finalizers(finalizers)
+        }
+        _ if is_stored && awaits_gates => Step::LookAgain,
+        _ if is_stored => Step::Nothing,
         _ if circumstances.has_just_begun && summary.has_unread_replica() => Step::LookAgain,
         _ if status.state == State::InSync && summary.awaits_routes() => Step::LookAgain,
         _ => Step::Status(Box::new(status)),

@@ -56,7 +56,7 @@ impl Announcer {
         self.is_news_for(uid, subject, QUIET, now)
     }
 
-    pub fn is_new_advice(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
+    fn is_new_advice(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
         self.is_news_for(uid, subject, QUIET_ADVICE, now)
     }
 

@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, time::Instant};
 use strum::IntoEnumIterator;
 
 use super::{
-    application::hides_fields,
     facts::{Facts, ReplicaView},
     routed,
 };
@@ -37,8 +36,9 @@ fn applications(facts: &Facts) -> Gauge {
     for application in facts.state.applications.values().map(|tracked| &tracked.application) {
         // Anyone who may write status chooses the stored reason, so only the known ones become labels.
         let stored = application.reported.reason.as_ref().and_then(|reason| reason.parse().ok());
-        let reason = if hides_fields(application, facts.state.crd) { Some(Reason::FieldsHidden) } else { stored };
-        reason.into_iter().for_each(|reason| *counts.entry(reason).or_default() += 1);
+        if let Some(reason) = stored {
+            *counts.entry(reason).or_default() += 1;
+        }
     }
     let samples = counts.into_iter().map(|(reason, count)| (Some(("reason", reason.to_string())), count)).collect();
     Gauge { name: "sdewan_applications", help: "Applications by the reason of Ready.", samples }

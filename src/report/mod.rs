@@ -20,7 +20,7 @@ mod status;
 mod tests;
 mod writer;
 
-pub use application::Metadata;
+pub use application::finalizers_without;
 pub use facts::Facts;
 pub use gauges::gauges;
 pub use release::{release_pod, released};

@@ -10,7 +10,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use tracing::debug;
 
-use super::{application::Metadata, events::Event, gates::GatePatch};
+use super::{events::Event, gates::GatePatch};
 use crate::{
     api::{self, SdewanApplication, Status},
     cluster::client,
@@ -46,11 +46,8 @@ pub fn timestamp() -> String {
 }
 
 /// Fails with 409 if the application has changed meanwhile, so that no one else's finalizer is lost.
-pub async fn set_metadata(client: &Client, key: &Key, application: &Application, new: &Metadata) -> kube::Result<()> {
-    let mut metadata = json!({"resourceVersion": application.resource_version, "finalizers": new.finalizers});
-    if new.is_marked != application.is_marked {
-        metadata["annotations"] = json!({api::MARK: new.is_marked.then_some("true")});
-    }
+pub async fn set_finalizers(client: &Client, key: &Key, application: &Application, new: &[String]) -> kube::Result<()> {
+    let metadata = json!({"resourceVersion": application.resource_version, "finalizers": new});
     let api = Api::<AnyApplication>::namespaced(client.clone(), key.namespace());
     api.patch(key.name(), &client::signed(), &Patch::Merge(json!({"metadata": metadata}))).await.map(drop)
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{Condition, ExcludedPod, LISTED_PODS, Member, ReplicaState, ReplicaStatus, State, Status, StatusPolicy},
-    model::{Application, CrdState, Generation, Key, Problem, Reason, Table, Tracked},
+    model::{Application, Generation, Key, Problem, Reason, Table, Tracked},
     text::{counted, joined},
 };
 
@@ -90,7 +90,7 @@ impl<'a> Summary<'a> {
             self.tracked.members().partition(|(_, addresses)| self.is_steered(addresses));
         let selected = self.tracked.selected.len();
         let secondary_cidrs = placement.selection.iter().flat_map(|selection| &selection.secondary_ranges);
-        let mut status = Status {
+        Status {
             state: match problem {
                 None => State::InSync,
                 Some(_) if application.deleting => State::Deleting,
@@ -119,11 +119,7 @@ impl<'a> Summary<'a> {
                 confined: placement.confined,
                 secondary_cidrs: secondary_cidrs.map(ToString::to_string).collect(),
             }),
-        };
-        if self.facts.state.crd == CrdState::Old {
-            status.fit_old_crd();
         }
-        status
     }
 
     fn table(&self) -> Option<Table> {
@@ -167,11 +163,7 @@ impl<'a> Summary<'a> {
     }
 
     fn deletion_holdup(&self) -> String {
-        if !self.tracked.placement.is_leaving() {
-            "The CRD is being deleted, so the rules stay. Save the applications, stop the controller and run \
-             `sdewan-sync release --keep-rules --keep-waiting`; the troubleshooting page has the steps."
-                .into()
-        } else if self.is_cleared() && !self.tracked.application.has_our_finalizer {
+        if self.is_cleared() && !self.tracked.application.has_our_finalizer {
             "The rules are gone. Another controller's finalizer holds the resource; see metadata.finalizers.".into()
         } else if self.is_cleared() {
             "Waiting to release the pods that list the readiness gate. If this lasts, see the controller's log.".into()

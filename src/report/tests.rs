@@ -188,7 +188,7 @@ fn the_finalizer_goes_once_no_replica_that_can_still_answer_holds_rules() {
         });
         let step = scene.next_step();
         assert_eq!(
-            matches!(&step, Step::Metadata(it) if it.finalizers.is_empty()),
+            matches!(&step, Step::Finalizers(it) if it.is_empty()),
             goes,
             "{is_confirmed} {is_failing} {changes}"
         );
@@ -196,12 +196,13 @@ fn the_finalizer_goes_once_no_replica_that_can_still_answer_holds_rules() {
 }
 
 #[test]
-fn an_application_with_new_fields_is_marked_first_and_not_written_to_under_an_old_crd() {
-    let unmarked = json!({"metadata": {"annotations": null}, "spec": {"routingTable": 2}});
-    let mut scene = Scene::new(|it| _ = it.world.app_with("web", unmarked));
-    assert!(matches!(scene.next_step(), Step::Metadata(metadata) if metadata.is_marked));
-    scene.world.index.apply(Event::Crd(CrdState::Old));
-    assert_eq!(scene.next_step(), Step::Nothing);
+fn nothing_is_written_to_an_application_unless_its_crd_fits() {
+    let mut scene = Scene::new(|it| _ = it.world.app_with("web", json!({"metadata": {"finalizers": null}})));
+    assert_eq!(scene.next_step(), Step::Finalizers(vec![api::FINALIZER.into()]));
+    for state in [CrdState::Unfit, CrdState::Deleting, CrdState::Missing] {
+        scene.world.index.apply(Event::Crd(state));
+        assert_eq!(scene.next_step(), Step::Nothing, "{state:?}");
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, debug, info, info_span, warn};
 
 use super::{
-    application::{self, Circumstances, Metadata, Step},
+    application::{self, Circumstances, Step},
     events::{Announcer, Event},
     facts::Facts,
     fill,
@@ -21,9 +21,9 @@ use super::{
 };
 use crate::{
     api::{self, Status},
-    cluster::{client, crd},
+    cluster::client,
     go_ahead::CurrentSigner,
-    model::{Application, Change, CrdState, DesiredState, Identity, Key, News, Notice, Reason, Table, Term},
+    model::{Application, Change, DesiredState, Identity, Key, News, Notice, Reason, Table, Term},
     text::{counted, excerpt},
 };
 
@@ -43,7 +43,7 @@ const JOBS_AT_A_TIME: usize = 32;
 const MOST_UNSENT_EVENTS: usize = 5000;
 
 enum Sent {
-    Metadata(Box<Application>),
+    Finalizers(Box<Application>),
     Status(Box<Application>, Box<Status>),
     Gate(GatePatch),
     Event,
@@ -62,7 +62,7 @@ pub struct Writer {
     announcer: Announcer,
     events: HashMap<Key, Event>,
     event_count: u64,
-    /// Why each application's metadata could not be written, and whether status has yet to try to say so.
+    /// Why each application's finalizers could not be written, and whether status has yet to try to say so.
     refusals: HashMap<Key, (String, bool)>,
     /// The applications that select no pod, and when they may next be looked at for that.
     podless: BTreeSet<Key>,
@@ -230,21 +230,13 @@ impl Writer {
             return;
         };
         self.podless.extend(tracked.selected.is_empty().then(|| key.clone()));
-        let (uid, hidden) = (&tracked.application.uid, Reason::FieldsHidden);
-        if application::hides_fields(&tracked.application, facts.state.crd)
-            && facts.state.crd == CrdState::Old
-            && self.announcer.is_new_advice(uid, &hidden.to_string(), Instant::now())
-        {
-            let message = format!("Its status is not kept up, since {}.", crd::describe(CrdState::Old));
-            self.raise(Event::new(&key, uid, true, hidden, message));
-        }
         let refusal = self.refusals.get(&key).map(|(cause, is_untold)| (cause.as_str(), *is_untold));
         let circumstances = Circumstances { has_just_begun, refusal, now: &requests::timestamp() };
         let (job, before) = ((Kind::Application, key.clone()), || Box::new(tracked.application.clone()));
         match application::next_step(facts, &key, tracked, circumstances) {
             Step::Nothing => drop(self.refusals.remove(&key)),
             Step::LookAgain => self.queue.ask(job, Instant::now() + LOOK_AGAIN),
-            Step::Metadata(metadata) => self.send_metadata(job, before(), metadata),
+            Step::Finalizers(finalizers) => self.send_finalizers(job, before(), finalizers),
             Step::Status(status) => {
                 let before = before();
                 self.send(job, async move |client| {
@@ -255,11 +247,11 @@ impl Writer {
         }
     }
 
-    fn send_metadata(&mut self, job: Job, before: Box<Application>, metadata: Metadata) {
+    fn send_finalizers(&mut self, job: Job, before: Box<Application>, finalizers: Vec<String>) {
         let key = job.1.clone();
         self.send(job, async move |client| {
-            let outcome = requests::set_metadata(&client, &key, &before, &metadata).await;
-            (Sent::Metadata(before), outcome)
+            let outcome = requests::set_finalizers(&client, &key, &before, &finalizers).await;
+            (Sent::Finalizers(before), outcome)
         });
     }
 
@@ -328,7 +320,7 @@ impl Writer {
 
     fn note_success(&mut self, key: &Key, sent: Sent, now: Instant) {
         match sent {
-            Sent::Metadata(before) => {
+            Sent::Finalizers(before) => {
                 self.refusals.remove(key);
                 if before.deleting {
                     info!(application = %key, "its rules are gone; finalizer removed");
@@ -351,7 +343,7 @@ impl Writer {
         // After a timeout, a write may have been made all the same.
         let was_refused = client::status_code(error).is_some_and(|code| code != 504);
         match sent {
-            Sent::Metadata(_) if was_refused => drop(self.refusals.insert(key.clone(), (cause.clone(), true))),
+            Sent::Finalizers(_) if was_refused => drop(self.refusals.insert(key.clone(), (cause.clone(), true))),
             Sent::Gate(_) if was_refused => drop(self.unseen_openings.remove(key)),
             _ => {}
         }

@@ -3,12 +3,12 @@
 use lab::{
     Cluster, Site, app_path,
     cluster::{APPLICATIONS, CRD},
-    manifest_of_app, until,
+    manifest_of_app,
 };
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{BINARY, running, site};
+use crate::{BINARY, destinations::goes, running, site};
 
 /// The shape of upstream's: none of our fields in spec or status.
 pub fn older_crd() -> Value {
@@ -89,7 +89,6 @@ fn a_missing_crd_names_the_fix_and_the_controller_goes_on_once_it_is_there() {
 fn deleting_the_crd_removes_no_rule() {
     let (site, cnf, controller) = running([1]);
     site.delete(CRD);
-    site.status_says("web", "The CRD is being deleted");
     assert!(site.cli(&["explain", "web-1"]).succeeds().contains("is steered."));
     controller.logs("is being deleted, so no rule is removed");
     controller.exports(r#"sdewan_removals_paused{cause="crd_deleting"} 1"#);
@@ -100,24 +99,27 @@ fn deleting_the_crd_removes_no_rule() {
 }
 
 #[test]
-fn a_crd_without_our_fields_removes_no_rule_and_erases_no_field() {
+fn under_a_crd_that_hides_fields_only_the_last_good_copies_steer() {
     let (site, cnf, controller) = running([1, 2]);
-    site.patch(&app_path("web"), json!({"metadata": {"labels": null}, "spec": {"cnfPurpose": "cnf1"}}));
+    let spec = json!({"cnfPurpose": "cnf1", "destinations": ["10.20.0.0/16"]});
+    site.patch(&app_path("web"), json!({"metadata": {"labels": null}, "spec": spec}));
     site.reports("web", "InSync");
     site.patch(CRD, older_crd());
-    until("our fields are hidden", || {
-        site.get(&app_path("web")).is_some_and(|web| web["spec"]["cnfPurpose"].is_null())
-    });
-    site.delete_pod("web-2");
     controller.exports(r#"sdewan_removals_paused{cause="crd_replaced"} 1"#);
+    site.delete_pod("web-2");
+    site.pod("web-3", 3);
+    goes(&cnf, 3, [40, 40, 254]);
+    goes(&cnf, 2, [40, 40, 254]);
+    site.cli(&["check"]).fails_with("sdewan-sync crd | kubectl apply");
+    assert!(site.cli(&["explain", "web-1"]).succeeds().contains("sdewan-sync crd | kubectl apply"));
     drop(controller);
 
+    site.cli(&["release", "--keep-rules"]).fails_with("a write could erase its fields");
     let controller = site.controller(&[]);
     controller.logs("lacks this controller's fields");
-    cnf.rests();
-    cnf.never_dropped([1]);
+    assert_eq!(controller.probe("/readyz"), Some(503));
     site.install_crd();
-    cnf.steers([1]);
-    site.status_says("web", r#""pods":"1/1""#);
-    cnf.never_dropped([1]);
+    goes(&cnf, 2, [254; 3]);
+    site.status_says("web", r#""pods":"2/2""#);
+    goes(&cnf, 1, [40, 40, 254]);
 }

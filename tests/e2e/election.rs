@@ -87,10 +87,6 @@ fn a_leader_steers_on_and_keeps_the_lease_behind_a_webhook_that_hangs() {
 #[test]
 fn a_leader_that_finds_another_holder_stops_writing() {
     let (site, cnf, leader) = running_with(Options::default(), &ELECT, [1]);
-    assert_eq!(
-        lease(&site)["metadata"]["annotations"]["sdewan.akraino.org/controller-version"],
-        env!("CARGO_PKG_VERSION")
-    );
     site.patch(LEASE, json!({"spec": {"holderIdentity": "another"}}));
     let taken = Instant::now();
     leader.exports("sdewan_leader 0");

@@ -1,35 +1,21 @@
-//! What the first release stored, and its CRD.
+//! What earlier releases stored.
 
 use lab::{
-    Site, app_path,
-    cluster::CRD,
+    app_path,
     cnf::{Options, SINGLE_RULES},
-    ip, until,
+    ip,
 };
 use serde_json::json;
 
 use crate::{
-    destinations::{goes, ways},
+    destinations::goes,
     gates::{gate, gated},
-    routes::warns,
-    running, site,
+    site,
 };
-
-/// Takes out of the schema what the first release lacked.
-fn install_first_crd(site: &Site) {
-    let mut crd = site.get(CRD).unwrap();
-    let fields = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
-    let newer = ["destinations", "excludedDestinations", "routingTable", "nodeSelector", "traffic", "otherRecords"];
-    for part in ["/spec/properties", "/status/properties", "/status/properties/replicas/items/properties"] {
-        fields.pointer_mut(part).unwrap().as_object_mut().unwrap().retain(|name, _| !newer.contains(&name.as_str()));
-    }
-    site.patch(CRD, json!({"spec": {"versions": crd["spec"]["versions"]}}));
-}
 
 #[test]
 fn format_1_opens_whole_with_no_write_to_the_cnf_or_the_pod() {
     let site = site();
-    install_first_crd(&site);
     let cnf = site.cnf_with("cnf1", Options { floor: 220, ..Options::default() });
     // A pin at 100, a list that still names a departed address, and a pin with no priority.
     let pin = json!({"name": "sdewansync_pin_10_244_0_1_at_100", "src": ip(1), "table": "40", "prio": "100"});
@@ -53,39 +39,32 @@ fn format_1_opens_whole_with_no_write_to_the_cnf_or_the_pod() {
     site.patch(&format!("{}/status", app_path("web")), json!({"status": status}));
     let before = site.get(&lab::pod_path("web-1"));
 
-    let controller = site.controller(&[]);
+    let _controller = site.controller(&[]);
     let status = site.status_says("web", r#""pods":"4/4""#);
     assert_eq!([&status["appliedTime"], &status["conditions"][0]["lastTransitionTime"]], [time; 2]);
     cnf.rests();
     assert_eq!((cnf.writes(), site.get(&lab::pod_path("web-1"))), (0, before));
-    assert_eq!(controller.log().matches("is old").count(), 1, "{}", controller.log());
     site.delete_app("web");
     assert_eq!(cnf.between_writes(|it| (it.kernel.all(), it.record_count())), (vec![], 0));
     assert_eq!(gate(&site, "web-1")[1], "Released");
 }
 
 #[test]
-fn fields_that_the_first_crd_hides_are_neither_erased_nor_read_as_everywhere() {
-    let (site, cnf, controller) = running([1]);
-    site.patch(&app_path("web"), json!({"spec": {"destinations": ["10.20.0.0/16"]}}));
-    site.reports("web", "InSync");
-    drop(controller);
-    install_first_crd(&site);
-    until("the field is hidden", || {
-        site.get(&app_path("web")).is_some_and(|web| web["spec"]["destinations"].is_null())
-    });
-    site.pod("web-2", 2);
+fn the_annotations_of_format_2_are_passed_over() {
+    let site = site();
+    let cnf = site.cnf("cnf1");
+    let annotations = json!({"sdewan.akraino.org/needs-newer-crd": "true"});
+    let metadata = json!({"annotations": annotations, "finalizers": ["sdewan.akraino.org/steering"]});
+    site.pod("web-1", 1);
+    site.app_with("web", json!({"metadata": metadata, "spec": {"destinations": ["10.20.0.0/16"]}}));
+    let metadata = json!({"name": "sdewan-sync", "annotations": {"sdewan.akraino.org/controller-version": "0.2.0"}});
+    site.post("/apis/coordination.k8s.io/v1/namespaces/default/leases", json!({"metadata": metadata}));
 
-    let _controller = site.controller(&[]);
-    warns(&site, "FieldsHidden");
-    cnf.rests();
-    assert_eq!(
-        [1, 2].map(|n| ways(&cnf.router(), n)).map(|ways| ways.map(|table| table == 40)),
-        [[true, true, false], [false; 3]]
-    );
-    let (status, explanation) = (site.cli(&["status"]).stdout, site.cli(&["explain", "web-1", "-o=json"]).succeeds());
-    assert!(status.contains("Unknown status") && status.contains("old CRD"), "{status}");
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&explanation).unwrap()["steered"], false);
-    site.install_crd();
-    goes(&cnf, 2, [40, 40, 254]);
+    let _controller = site.controller(&["--leader-elect"]);
+    site.reports("web", "InSync");
+    goes(&cnf, 1, [40, 40, 254]);
+    site.patch(&app_path("web"), json!({"spec": {"destinations": null}}));
+    goes(&cnf, 1, [40; 3]);
+    site.reports("web", "InSync");
+    site.cli(&["check"]).succeeds();
 }

@@ -8,9 +8,7 @@ use lab::{
 };
 use serde_json::json;
 
-use crate::{
-    ENDLESS, FAR, all_in_sync, edit_web, goes_by, on_the_node, start_the_controller, stop_the_controller, tables,
-};
+use crate::{ENDLESS, FAR, all_in_sync, goes_by, on_the_node, start_the_controller, stop_the_controller, tables};
 
 #[test]
 fn no_packet_leaks_through_the_manuals_upgrade_rollback_backup_and_restore() {
@@ -22,11 +20,6 @@ fn no_packet_leaks_through_the_manuals_upgrade_rollback_backup_and_restore() {
         let image = edge.shell("ctr --namespace=k8s.io images list --quiet | grep localhost/sdewan-sync");
         edge.shell(&format!("ctr --namespace=k8s.io images tag {} localhost/sdewan-sync:TAG", image.trim()));
         edge.shell(&step("helm upgrade"));
-        for (destinations, marked) in [(json!(FAR), "true"), (json!(null), "<none>")] {
-            edit_web(edge, json!({"destinations": destinations}));
-            all_in_sync(edge);
-            assert_eq!(edge.shell(&step("needs-newer-crd")).split_whitespace().last(), Some(marked));
-        }
         edge.shell(&step("helm rollback"));
 
         edge.shell(&format!("cd; {}", step("> applications.yaml")));

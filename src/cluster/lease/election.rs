@@ -15,7 +15,7 @@ use tokio::time::{sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::{
-    SLOWEST_READ, SLOWEST_WRITE, UNELECTED, VERSION, duration, holder,
+    SLOWEST_READ, SLOWEST_WRITE, UNELECTED, duration, holder,
     timing::{Holder, Timing},
     within,
 };
@@ -162,7 +162,6 @@ impl Election {
     fn renewed(&mut self, mut lease: Lease) -> Lease {
         let is_ours = holder(&lease) == Some(&self.identity);
         let annotations = lease.annotations_mut();
-        annotations.insert(VERSION.into(), env!("CARGO_PKG_VERSION").into());
         self.marked_since = annotations.contains_key(UNELECTED).then(|| self.marked_since.unwrap_or(Instant::now()));
         if !is_ours || self.marked_since.is_some_and(|since| since.elapsed() > MARK_KEPT_FOR) {
             annotations.remove(UNELECTED);

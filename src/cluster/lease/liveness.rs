@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 use tracing::{debug, warn};
 
-use super::{SLOWEST_READ, SLOWEST_WRITE, UNELECTED, VERSION, duration, holder, timing::RENEW_EVERY, within};
+use super::{SLOWEST_READ, SLOWEST_WRITE, UNELECTED, duration, holder, timing::RENEW_EVERY, within};
 use crate::{api::PROGRAM, cluster::client};
 
 const USUAL_NAMESPACE: &str = "sdewan-system";
@@ -30,10 +30,9 @@ const ROUNDING: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Liveness {
-    /// With the Lease's namespace, and the version of the program that holds it.
+    /// With the Lease's namespace.
     AtWork {
         namespace: String,
-        version: Option<String>,
     },
     Stopped {
         since: Timestamp,
@@ -88,8 +87,7 @@ impl Sighting {
     }
 
     fn at_work(&self) -> Liveness {
-        let version = self.lease.annotations().get(VERSION).cloned();
-        Liveness::AtWork { namespace: self.lease.namespace().unwrap_or_default(), version }
+        Liveness::AtWork { namespace: self.lease.namespace().unwrap_or_default() }
     }
 }
 
@@ -243,7 +241,7 @@ mod tests {
     fn lease(own: i64, stamped: i64, seconds: u32) -> Value {
         let manager = json!({"time": ago(stamped), "fieldsV1": {"f:spec": {"f:renewTime": {}}}});
         json!({
-            "metadata": {"namespace": "edge", "annotations": {VERSION: "1.2.3"}, "managedFields": [manager]},
+            "metadata": {"namespace": "edge", "managedFields": [manager]},
             "spec": {"holderIdentity": "a", "leaseDurationSeconds": seconds, "renewTime": ago(own)},
         })
     }
@@ -258,7 +256,7 @@ mod tests {
     }
 
     fn at_work() -> Liveness {
-        Liveness::AtWork { namespace: "edge".into(), version: Some("1.2.3".into()) }
+        Liveness::AtWork { namespace: "edge".into() }
     }
 
     #[tokio::test]

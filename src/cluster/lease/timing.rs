@@ -200,7 +200,6 @@ mod tests {
     fn a_leaders_last_write_ends_before_its_successors_first() {
         assert!(AFTER_READ + Leadership::GRACE < TAKEOVER_WAIT);
         assert!(AFTER_RENEWAL + Leadership::GRACE < DURATION - HEAD_START + TAKEOVER_WAIT);
-        assert!(AFTER_RENEWAL + Leadership::GRACE < DURATION, "version 0.1.0 takes over, and writes, at expiry");
     }
 
     #[test]

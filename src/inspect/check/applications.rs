@@ -36,10 +36,6 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
 
 fn of_application(reported: &Reported) -> Vec<Finding> {
     let says = |severity, message: &str| Subject::Application.says(severity, message);
-    if reported.application.is_hidden {
-        let message = "The CRD hides fields that it uses, so no new pod of it is steered. Replace the CRD.";
-        return vec![says(Error, message).because(Reason::FieldsHidden)];
-    }
     let Some(status) = reported.current() else {
         let message = "The controller has not reported on this version of it. Check that one is running, and its log.";
         return vec![

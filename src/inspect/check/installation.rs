@@ -7,13 +7,10 @@ use super::{
     facts::{Controller, Facts, Webhook},
 };
 use crate::{
-    api,
     cluster::{crd, lease::Liveness},
     model::{CrdState, Reason},
-    text::{excerpt, some_of},
+    text::some_of,
 };
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
     let mut findings = Vec::from_iter(facts.crd.map(of_crd));
@@ -37,12 +34,8 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
 }
 
 fn of_crd(state: CrdState) -> Finding {
-    let severity = match state {
-        CrdState::Current => Ok,
-        CrdState::Old => Warning,
-        CrdState::Replaced | CrdState::Deleting | CrdState::Missing => Error,
-    };
-    Subject::Crd.says(severity, crd::describe(state).replacen(&format!("the CRD {}", api::CRD_NAME), "It", 1) + ".")
+    let severity = if state == CrdState::Fits { Ok } else { Error };
+    Subject::Crd.says(severity, format!("It {}.", crd::meaning(state)))
 }
 
 fn of_lease(liveness: &Liveness) -> Option<Finding> {
@@ -50,14 +43,7 @@ fn of_lease(liveness: &Liveness) -> Option<Finding> {
         Liveness::Stopped { .. } => {
             return Some(Subject::Controller.says(Error, liveness.absence()?).because(Reason::NoController));
         }
-        Liveness::AtWork { namespace, version } if version.as_deref() == Some(VERSION) => {
-            (Ok, format!("Version {VERSION} is at work, with its Lease in {namespace}."))
-        }
-        Liveness::AtWork { version, .. } => {
-            let theirs =
-                version.as_ref().map_or("An earlier release".into(), |it| format!("Version {}", excerpt(it, 40)));
-            (Warning, format!("{theirs} is at work, and this command is {VERSION}. Upgrade the older of the two."))
-        }
+        Liveness::AtWork { namespace } => (Ok, format!("It is at work, with its Lease in {namespace}.")),
         Liveness::Unknown => {
             let message = "There is no Lease to go by, or you may not read it, so a dead controller would go unseen. Run \
                            it with --leader-elect (chart value leaderElection).";

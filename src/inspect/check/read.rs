@@ -83,7 +83,8 @@ impl Controller {
 impl Facts {
     pub async fn read(link: Link<'_>, namespace: Option<&str>) -> Result<Self, Fault> {
         let silence = |_| Fault::Unreachable(format!("no answer in {:?}", link.patience));
-        let crd = match tokio::time::timeout(link.patience, crd::state(link.client)).await.map_err(silence)? {
+        let definition = crd::Definition::of::<api::SdewanApplication>();
+        let crd = match tokio::time::timeout(link.patience, definition.state(link.client)).await.map_err(silence)? {
             Err(error) if status_code(&error) == Some(403) => None,
             state => Some(state?),
         };
@@ -102,12 +103,12 @@ impl Facts {
     }
 
     async fn read_applications(&mut self, link: Link<'_>, namespace: Option<&str>) -> Result<(), Fault> {
-        let (start, crd) = (Instant::now(), self.crd.unwrap_or_default());
+        let start = Instant::now();
         let home = namespace.unwrap_or(link.client.default_namespace());
         loop {
             let mut applications = BTreeMap::new();
             let add = |object: slim::Application| {
-                let (key, mut reported) = Reported::of(object, crd);
+                let (key, mut reported) = Reported::of(object);
                 reported.status.members = Vec::new();
                 reported.status.replicas.iter_mut().for_each(|replica| replica.other_records = Vec::new());
                 applications.insert(key, reported);

@@ -13,12 +13,8 @@ use crate::{
     world::key,
 };
 
-fn at_work(version: &str) -> Liveness {
-    Liveness::AtWork { namespace: "default".into(), version: Some(version.into()) }
-}
-
 fn healthy() -> Facts {
-    let mut facts = Facts::new(Some(CrdState::Current), at_work(env!("CARGO_PKG_VERSION")));
+    let mut facts = Facts::new(Some(CrdState::Fits), Liveness::AtWork { namespace: "default".into() });
     let (account, denied) = (key("account"), Vec::new());
     let (is_dry_run, lacks_account) = (false, false);
     facts.controllers = Some(vec![Controller {
@@ -74,9 +70,7 @@ fn only_what_stops_steering_now_or_at_the_next_restart_is_an_error() {
     type Fault = fn(&mut Facts);
     let cases: &[(Fault, &str)] = &[
         (|_| {}, ""),
-        (|it| it.crd = Some(CrdState::Old), "warning crd"),
-        (|it| it.crd = Some(CrdState::Replaced), "error crd"),
-        (|it| it.liveness = at_work("0.0.1"), "warning controller"),
+        (|it| it.crd = Some(CrdState::Unfit), "error crd"),
         (|it| it.liveness = Liveness::Unknown, "warning controller"),
         (
             |it| it.liveness = Liveness::Stopped { since: Default::default() },

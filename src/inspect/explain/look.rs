@@ -10,7 +10,8 @@ use kube::Client;
 
 use super::{Applications, Explanation, Subject, explain};
 use crate::{
-    cluster::{lease::liveness, slim},
+    api::SdewanApplication,
+    cluster::{crd, lease::liveness, slim},
     fleet::{Failure, Fault, Link, found},
     inspect::{APPLICATIONS, PODS, Reported, Sight, addresses_of, each_in_sight, path, projected},
     model::{CrdState, Key, Pod},
@@ -35,7 +36,7 @@ pub async fn ask(client: &Client, wanted: &Wanted, namespace: Option<&str>) -> a
     };
     let mut applications = list_applications(link, key.namespace(), &mut notes).await?;
     let mut subject = Subject { key, pod, namespace_labels: None, node_labels: None };
-    let (absence, start) = (liveness(client).await.absence(), Instant::now());
+    let (absence, start) = (why_status_is_stale(client).await, Instant::now());
     loop {
         read_labels(link, &mut subject, &applications).await;
         let explanation = explain(&subject, &applications, absence.as_deref(), notes.clone());
@@ -47,12 +48,20 @@ pub async fn ask(client: &Client, wanted: &Wanted, namespace: Option<&str>) -> a
         for pending in explanation.applications.iter().filter(|finding| finding.is_pending()) {
             let path = format!("{}/{}", path(APPLICATIONS, Some(&pending.namespace)), pending.name);
             match found(link.get(&path).await) {
-                Ok(Some(object)) => applications.extend([Reported::of(object, CrdState::Current)]),
+                Ok(Some(object)) => applications.extend([Reported::of(object)]),
                 Ok(None) => drop(applications.remove(&Key::new(&pending.namespace, &pending.name))),
                 // The right to list is not the right to get, and the answer so far is a true one.
                 Err(_) => return Ok(explanation),
             }
         }
+    }
+}
+
+async fn why_status_is_stale(client: &Client) -> Option<String> {
+    let definition = crd::Definition::of::<SdewanApplication>();
+    match tokio::time::timeout(PATIENCE, definition.state(client)).await {
+        Ok(Ok(CrdState::Unfit)) => Some(format!("The CRD {}.", crd::meaning(CrdState::Unfit))),
+        _ => liveness(client).await.absence(),
     }
 }
 
@@ -104,7 +113,7 @@ async fn find_pod(
 async fn list_applications(link: Link<'_>, namespace: &str, notes: &mut Vec<String>) -> anyhow::Result<Applications> {
     let mut applications = Applications::new();
     let mut add = |object| {
-        applications.extend([Reported::of(object, CrdState::Current)]);
+        applications.extend([Reported::of(object)]);
         Ok(())
     };
     let mut listed = link.each(&path(APPLICATIONS, None), &mut add).await;

@@ -106,16 +106,16 @@ fn with_no_controller_it_cannot_know_and_does_not_wait() {
 
 #[test]
 fn applications_add_up_and_the_loser_names_the_winner() {
-    let marked = |spec: Value| json!({"metadata": {"annotations": {api::MARK: "true"}}, "spec": spec});
+    let with = |spec: Value| json!({"spec": spec});
     let video = json!({"destinations": ["10.20.0.0/16"], "routingTable": 2});
-    let mut tenant = marked(video.clone());
+    let mut tenant = with(video.clone());
     tenant["spec"]["appNamespace"] = "default".into();
     tenant["status"] = status("InSync", "NoRoute", json!({}))["status"].take();
-    let mut refused = marked(video.clone());
+    let mut refused = with(video.clone());
     refused["status"] = status("TableNotAllowed", "Routed", json!({}))["status"].take();
     for (other, paths, losers, steered) in [
-        (("video", marked(video)), "10.20.0.0/16:2 all:40", "web<default/video", true),
-        (("video", marked(json!({"excludedDestinations": ["10.0.0.0/8"]}))), "all:40", "", true),
+        (("video", with(video)), "10.20.0.0/16:2 all:40", "web<default/video", true),
+        (("video", with(json!({"excludedDestinations": ["10.0.0.0/8"]}))), "all:40", "", true),
         (("tenant/video", tenant), "all:40", "video<default/web", true),
         (("video", refused), "all:40", "", false),
     ] {
