@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tracing::{level_filters::LevelFilter, warn};
 
-use super::pipeline::Pipeline;
+use super::{pipeline::Pipeline, sites::OneSite};
 use crate::{
     api,
     cluster::{client, crd, lease, slim},
@@ -59,14 +59,15 @@ pub struct Args {
 
     #[command(flatten)]
     dialling: Dialling,
+
+    #[command(flatten)]
+    site: OneSite,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         logging::start(logging::Format::Text, LevelFilter::INFO);
-        // The controller's stages do their own retrying.
-        let plain = client::connect().await?;
-        let client = client::persistent(&plain)?;
+        let client = self.site.connect().await?;
         match lease::live_leader(&client).await {
             Ok(None) => {}
             Ok(Some(namespace)) => {
@@ -96,7 +97,7 @@ impl Args {
                 .map_err(|failure| Fault::from(failure).about("cannot list the applications"))?,
         };
         let (keep_rules, keep_waiting) = (self.keep_rules, self.keep_waiting);
-        let mut faults = if self.remove_rules { self.clear_replicas(&plain).await? } else { Faults::new() };
+        let mut faults = if self.remove_rules { self.clear_replicas(&client).await? } else { Faults::new() };
         let (mut released, with_rules_left) = (0, faults.clone());
         let free = async |key: Key| {
             let outcome = free(&client, &key, crd, keep_rules, with_rules_left.contains_key(&key)).await;

@@ -1,152 +1,50 @@
-//! Kubeconfigs, read as kubectl reads them.
+//! Reads kubeconfigs into kube's `Kubeconfig`, and a context into its `Config`.
 //!
-//! kube's own reader refuses the whole list for one missing file or one half-made entry. Here an entry is decoded only
-//! when a context uses it.
-
-mod credentials;
-mod plugin;
-mod proxy;
+//! The manual promises kubectl's reading. kube's own loaders refuse the whole list for one missing file, half-made
+//! entry, empty field or long comment, and choose the proxy by other rules (see `proxy`).
 
 use std::{
-    collections::HashMap,
     env, fs, io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-pub use credentials::{Credential, Source};
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, Context},
+    config::{AuthInfo, Cluster, Context, ExecAuthCluster, Kubeconfig, NamedContext},
 };
-pub use proxy::socks_account;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-/// Stands for the pod's service account, where there is no kubeconfig.
+use super::proxy;
+
+/// The one context where there is no kubeconfig. It stands for the pod's service account.
 const IN_CLUSTER: &str = "in-cluster";
+/// Marks an entry that could not be decoded. It fails only the contexts that use it.
+const BROKEN: &str = "broken";
 const PATH_FIELDS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
 const SWITCHES: [&str; 3] = ["disable-compression", "insecure-skip-tls-verify", "provideClusterInfo"];
 
-#[derive(Default)]
-pub struct Kubeconfig {
-    /// The contexts, in the order of the files.
-    pub names: Vec<String>,
-    pub current: Option<String>,
-    contexts: HashMap<String, Value>,
-    clusters: HashMap<String, Value>,
-    users: HashMap<String, Value>,
-    plugins: plugin::Plugins,
-}
-
-/// All that it takes to reach one context's server.
-pub struct Access {
-    pub config: Config,
-    pub credentials: Source,
-}
-
-impl Kubeconfig {
-    /// From `file`, `KUBECONFIG`, `~/.kube/config` or the pod's service account.
-    pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
-        let unusable = |cause| {
-            anyhow!("no usable kubeconfig ({cause}); set KUBECONFIG to one, or run in a pod with a service account")
-        };
-        let (paths, mut kubeconfig) = (file.map_or_else(default_paths, |file| vec![file.into()]), Self::default());
-        let mut lack = "it has no contexts".to_owned();
-        for path in paths {
-            match fs::read(&path) {
-                Ok(bytes) => kubeconfig.add(&path, &bytes).map_err(unusable)?,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    lack = format!("there is no {}", path.display());
-                }
-                Err(error) => return Err(unusable(format!("cannot read {}: {error}", path.display()))),
-            }
+/// From `file`, `KUBECONFIG`, `~/.kube/config` or the pod's service account.
+pub fn load(file: Option<&Path>) -> anyhow::Result<Kubeconfig> {
+    let unusable = |cause| {
+        anyhow!("no usable kubeconfig ({cause}); set KUBECONFIG to one, or run in a pod with a service account")
+    };
+    let (mut merged, mut lack) = (Kubeconfig::default(), "it has no contexts".to_owned());
+    for path in file.map_or_else(default_paths, |file| vec![file.into()]) {
+        match fs::read(&path) {
+            Ok(bytes) => merged = add(merged, &path, &bytes).map_err(|error| unusable(error.to_string()))?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => lack = format!("there is no {}", path.display()),
+            Err(error) => return Err(unusable(format!("cannot read {}: {error}", path.display()))),
         }
-        if kubeconfig.names.is_empty() {
-            if file.is_some() || Config::incluster().is_err() {
-                return Err(unusable(lack));
-            }
-            (kubeconfig.names, kubeconfig.current) = (vec![IN_CLUSTER.into()], Some(IN_CLUSTER.into()));
-        }
-        Ok(kubeconfig)
     }
-
-    /// The first file to give a name, or a current context, wins.
-    fn add(&mut self, path: &Path, mut bytes: &[u8]) -> Result<(), String> {
-        let options = serde_saphyr::options! {
-            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-            strict_booleans: true,
-            leading_zero_numbers_as_strings: true,
-            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-        };
-        for document in serde_saphyr::read_with_options::<_, Value>(&mut bytes, options) {
-            // The parser's own message quotes the lines around a fault, and they may hold a token.
-            let mut document = document.map_err(|error| {
-                format!("{} is not valid near line {}", path.display(), error.location().map_or(1, |it| it.line()))
-            })?;
-            tidy("", &mut document, path.parent().unwrap_or(path));
-            self.current = self.current.take().or(document["current-context"].as_str().map(String::from));
-            for (kind, known) in
-                [("context", &mut self.contexts), ("cluster", &mut self.clusters), ("user", &mut self.users)]
-            {
-                for entry in document[format!("{kind}s")].as_array().into_iter().flatten() {
-                    if let Some(name) = entry["name"].as_str().filter(|name| !known.contains_key(*name)) {
-                        known.insert(name.into(), entry[kind].clone());
-                        self.names.extend((kind == "context").then(|| name.to_owned()));
-                    }
-                }
-            }
-        }
-        Ok(())
+    if merged.contexts.is_empty() {
+        ensure!(file.is_none() && Config::incluster().is_ok(), unusable(lack));
+        merged.contexts = vec![NamedContext { name: IN_CLUSTER.into(), ..NamedContext::default() }];
+        merged.current_context = Some(IN_CLUSTER.into());
     }
-
-    /// The context's server, as written, and its namespace.
-    pub fn location(&self, name: &str) -> Option<(&str, &str)> {
-        let context = self.contexts.get(name)?;
-        let server = self.clusters.get(context["cluster"].as_str()?)?["server"].as_str()?;
-        Some((server, context["namespace"].as_str().unwrap_or("default")))
-    }
-
-    pub fn access(&self, name: &str) -> anyhow::Result<Access> {
-        if self.contexts.is_empty() {
-            let mut config = Config::incluster()?;
-            config.proxy_url = proxy::choose(None, &config.cluster_url, |name| env::var(name).ok())?;
-            return Ok(Access { config, credentials: Source::Files(Box::default()) });
-        }
-        let context: Context = decode("context", name, &self.contexts)?;
-        let cluster: Cluster = decode("cluster", &context.cluster, &self.clusters)?;
-        let mut user: AuthInfo = match context.user.filter(|user| self.users.get(user).is_some_and(Value::is_object)) {
-            Some(user) => decode("user", &user, &self.users)?,
-            None => AuthInfo::default(),
-        };
-        let server =
-            cluster.server.as_ref().with_context(|| format!("the cluster {:?} has no server", context.cluster))?;
-        let (roots, insecure) = (roots(&cluster)?, cluster.insecure_skip_tls_verify == Some(true));
-        let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
-        let has_own = has_certificate || user.token.is_some() || user.token_file.is_some() || user.username.is_some();
-        // A bare `localhost:8001` is plain HTTP, as for kubectl, but a guess must not send credentials in the clear.
-        let scheme = if roots.is_some() || insecure || has_own || user.exec.is_some() { "https" } else { "http" };
-        let mut config = Config::new(with_scheme(server, scheme).parse().context("the cluster's server is no URL")?);
-        config.proxy_url =
-            proxy::choose(cluster.proxy_url.as_deref(), &config.cluster_url, |name| env::var(name).ok())?;
-        config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
-        // It goes into each URL's path.
-        let is_word = config.default_namespace.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        ensure!(is_word, "the context's namespace {:?} is no namespace name", config.default_namespace);
-        // With no roots at all, kube loads the system's, and a machine may have none.
-        config.root_cert = roots.or(insecure.then(Vec::new));
-        config.accept_invalid_certs = insecure;
-        config.tls_server_name = cluster.tls_server_name.clone();
-
-        let credentials = match user.exec.take().filter(|_| !has_own) {
-            Some(exec) => Source::Plugin(self.plugins.shared(exec, &cluster)?),
-            None => Source::Files(Box::new(user.clone())),
-        };
-        config.auth_info = user;
-        Ok(Access { config, credentials })
-    }
+    Ok(merged)
 }
 
 fn default_paths() -> Vec<PathBuf> {
@@ -154,6 +52,36 @@ fn default_paths() -> Vec<PathBuf> {
         Some(list) => env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect(),
         None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
     }
+}
+
+fn add(mut merged: Kubeconfig, path: &Path, mut bytes: &[u8]) -> anyhow::Result<Kubeconfig> {
+    let options = serde_saphyr::options! {
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        emit_comments: false,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    for document in serde_saphyr::read_with_options::<_, Value>(&mut bytes, options) {
+        // The parser's own message quotes the lines around a fault, and they may hold a token.
+        let mut document = document.map_err(|error| {
+            anyhow!("{} is not valid near line {}", path.display(), error.location().map_or(1, |it| it.line()))
+        })?;
+        tidy("", &mut document, path.parent().unwrap_or(path));
+        merged = merged.merge(Kubeconfig {
+            current_context: document["current-context"].as_str().map(String::from),
+            contexts: entries(&document["contexts"]),
+            clusters: entries(&document["clusters"]),
+            auth_infos: entries(&document["users"]),
+            ..Kubeconfig::default()
+        })?;
+    }
+    Ok(merged)
+}
+
+fn entries<T: DeserializeOwned>(list: &Value) -> Vec<T> {
+    let broken = |entry: &Value| T::deserialize(json!({"name": entry["name"], BROKEN: true}));
+    list.as_array().into_iter().flatten().flat_map(|entry| T::deserialize(entry).or_else(|_| broken(entry))).collect()
 }
 
 /// Leaves out what is empty, as Go does, and makes paths independent of the file that names them.
@@ -181,26 +109,68 @@ fn tidy(field: &str, value: &mut Value, folder: &Path) {
     }
 }
 
-fn decode<T: DeserializeOwned>(kind: &str, name: &str, entries: &HashMap<String, Value>) -> anyhow::Result<T> {
-    let Some(entry) = entries.get(name) else { bail!("the kubeconfig has no {kind} {name:?}") };
-    T::deserialize(entry).map_err(|error| match error.to_string() {
-        cause if cause.starts_with("missing field") => anyhow!("the {kind} {name:?} is incomplete: {cause}"),
-        // Any other cause quotes the value, which may be a secret.
-        _ => anyhow!("the {kind} {name:?} is empty, or has a field of the wrong type"),
-    })
+pub fn lookup<'a>(kubeconfig: &'a Kubeconfig, name: &str) -> anyhow::Result<(&'a Context, &'a Cluster)> {
+    let context = kubeconfig.contexts.iter().find(|it| it.name == name).and_then(|it| it.context.as_ref());
+    let context = context.with_context(|| format!("the context {name:?} is missing, or names no cluster"))?;
+    let cluster = kubeconfig.clusters.iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster.as_ref());
+    Ok((context, cluster.with_context(|| format!("the cluster {:?} is missing or incomplete", context.cluster))?))
 }
 
-fn with_scheme(address: &str, scheme: &str) -> String {
-    if address.contains("://") { address.into() } else { format!("{scheme}://{address}") }
-}
-
-fn roots(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
-    let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
-        (Some(data), _) => BASE64_STANDARD.decode(data).context("certificate-authority-data is not base64")?,
-        (None, Some(path)) => fs::read(path).with_context(|| format!("cannot read certificate-authority {path}"))?,
-        (None, None) => return Ok(None),
+pub fn config(kubeconfig: &Kubeconfig, name: &str) -> anyhow::Result<Config> {
+    let environment = |name: &str| env::var(name).ok();
+    if name == IN_CLUSTER && kubeconfig.clusters.is_empty() {
+        let mut config = Config::incluster()?;
+        config.proxy_url = proxy::choose(None, &config.cluster_url, environment)?;
+        return Ok(config);
+    }
+    let (context, cluster) = lookup(kubeconfig, name)?;
+    let server = cluster.server.as_ref().with_context(|| format!("the cluster {:?} has no server", context.cluster))?;
+    let (details, insecure) = (ExecAuthCluster::try_from(cluster)?, cluster.insecure_skip_tls_verify == Some(true));
+    let user = user(kubeconfig, context, &details)?;
+    let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
+    let is_secure = details.certificate_authority_data.is_some() || insecure || has_certificate;
+    let url = match server.contains("://") {
+        true => server.clone(),
+        false => format!("{}://{server}", if is_secure { "https" } else { "http" }),
     };
-    Ok(Some(CertificateDer::pem_slice_iter(&pem).flatten().map(|root| root.to_vec()).collect()))
+    let mut config = Config::new(url.parse().context("the cluster's server is no URL")?);
+    // Like kubectl, send no credentials in the clear.
+    if config.cluster_url.scheme_str() == Some("https") {
+        config.auth_info = user;
+    }
+    config.proxy_url = proxy::choose(cluster.proxy_url.as_deref(), &config.cluster_url, environment)?;
+    config.default_namespace = context.namespace.clone().unwrap_or(config.default_namespace);
+    // The namespace goes into each URL's path.
+    let is_word = config.default_namespace.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    ensure!(is_word, "the context's namespace {:?} is no namespace name", config.default_namespace);
+    let roots = |pem: Vec<u8>| CertificateDer::pem_slice_iter(&pem).flatten().map(|root| root.to_vec()).collect();
+    // With no roots at all, kube loads the system's, and a machine may have none.
+    config.root_cert = details.certificate_authority_data.map(roots).or(insecure.then(Vec::new));
+    config.accept_invalid_certs = insecure;
+    config.tls_server_name = cluster.tls_server_name.clone();
+    Ok(config)
+}
+
+/// Without what kubectl passes over: a key that has no certificate, and a plugin beside another credential.
+fn user(kubeconfig: &Kubeconfig, context: &Context, cluster: &ExecAuthCluster) -> anyhow::Result<AuthInfo> {
+    let mut user = match kubeconfig.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref()) {
+        Some(entry) if entry.other.contains_key(BROKEN) => {
+            bail!("the user {:?} is incomplete, or has a field of the wrong type", entry.name)
+        }
+        entry => entry.and_then(|it| it.auth_info.clone()).unwrap_or_default(),
+    };
+    let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
+    if !has_certificate {
+        user.client_key = None;
+        user.client_key_data = None;
+    }
+    if has_certificate || user.token.is_some() || user.token_file.is_some() || user.username.is_some() {
+        user.exec = None;
+    }
+    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some(cluster.clone());
+    }
+    Ok(user)
 }
 
 #[cfg(test)]
@@ -208,9 +178,7 @@ mod tests {
     use super::*;
 
     fn read(files: &[&str]) -> Kubeconfig {
-        let mut kubeconfig = Kubeconfig::default();
-        files.iter().for_each(|text| kubeconfig.add(Path::new("/home/config"), text.as_bytes()).unwrap());
-        kubeconfig
+        files.iter().fold(Kubeconfig::default(), |all, text| add(all, Path::new("/config"), text.as_bytes()).unwrap())
     }
 
     #[test]
@@ -220,8 +188,8 @@ mod tests {
             "{current-context: a, contexts: [{name: b}, {name: a}], clusters: [{name: c, cluster: {server: one}}]}",
             "{current-context: b, clusters: [{name: c, cluster: {server: two}}]}",
         ]);
-        assert_eq!((kubeconfig.current.as_deref(), kubeconfig.location("a")), (Some("a"), Some(("one", "no"))));
-        assert_eq!(kubeconfig.names, ["a", "b"]);
+        let config = config(&kubeconfig, kubeconfig.current_context.as_ref().unwrap()).unwrap();
+        assert_eq!((config.cluster_url.host(), &*config.default_namespace), (Some("one"), "no"));
     }
 
     #[test]
@@ -236,11 +204,23 @@ contexts:
 clusters: [{name: c, cluster: {server: 'localhost:6443', insecure-skip-tls-verify: yes}}]
 users: [{name: odd, user: {as-groups: Zq7secret}}]"]);
         for (context, cause) in
-            [("path", "\"a/b\" is no"), ("lost", "no cluster \"gone\""), ("half", "`cluster`"), ("odd", "user \"odd\"")]
+            [("path", "\"a/b\" is no"), ("lost", "cluster \"gone\""), ("half", "no cluster"), ("odd", "user \"odd\"")]
         {
-            let fault = kubeconfig.access(context).err().unwrap().to_string();
+            let fault = config(&kubeconfig, context).unwrap_err().to_string();
             assert!(fault.contains(cause) && !fault.contains("Zq7"), "{fault}");
         }
-        assert_eq!(kubeconfig.access("7").unwrap().config.cluster_url, "https://localhost:6443/");
+        assert_eq!(config(&kubeconfig, "7").unwrap().cluster_url, "https://localhost:6443/");
+    }
+
+    #[test]
+    fn credentials_go_only_over_tls_and_comments_may_be_long() {
+        for (server, is_sent) in [("https://a", true), ("HTTPS://a", true), ("http://a", false), ("a:8001", false)] {
+            let kubeconfig = read(&[&format!(
+                "contexts:\n{}- {{name: it, context: {{cluster: c, user: u}}}}\n\
+                 clusters: [{{name: c, cluster: {{server: '{server}'}}}}]\nusers: [{{name: u, user: {{token: t}}}}]",
+                "# - name: retired\n".repeat(200)
+            )]);
+            assert_eq!(config(&kubeconfig, "it").unwrap().auth_info.token.is_some(), is_sent, "{server}");
+        }
     }
 }

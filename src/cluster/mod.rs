@@ -3,11 +3,13 @@
 mod applications;
 pub mod client;
 pub mod crd;
+mod credentials;
 mod feed;
 pub mod kubeconfig;
 mod label_keys;
 pub mod lease;
 mod network;
+mod proxy;
 pub mod secrets;
 pub mod slim;
 mod watch;

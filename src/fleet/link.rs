@@ -1,32 +1,32 @@
-//! Requests to one site, in bounded memory however many sites answer at once and however much they hold.
+//! Requests to one site through kube's client, with what the manual promises on top: memory that does not grow with
+//! the number of sites, and word of a server that has fallen silent.
 
 use std::time::Duration;
 
-use http::{Request, StatusCode, Uri, header::RETRY_AFTER};
+use http::{Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use kube::{
     Client,
     api::{GetParams, ListParams},
     client::Body,
-    core::{self, Status},
+    core::{self, ListMeta, Status},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, mpsc},
     time::{sleep, timeout},
 };
 
 use super::fault::Fault;
+use crate::cluster::client::{CONVERSION_FAULT, Pauses};
 
 /// Every site may be reading this much at once. The rest of a longer reply waits for one of `LONG_REPLIES`.
 const SHORT_REPLY: usize = 64 << 10;
-static LONG_REPLIES: Semaphore = Semaphore::const_new(12);
-/// A longer page is asked for again with fewer objects.
-const MOST_PAGE_BYTES: usize = 2 << 20;
-/// Far above what an API server stores.
-const MOST_OBJECT_BYTES: usize = 16 << 20;
+static LONG_REPLIES: Semaphore = Semaphore::const_new(8);
+/// Ends a reply that would never end.
+const MOST_REPLY_BYTES: usize = 256 << 20;
 const PAGE_SIZE: u32 = 250;
 const PROBE_AFTER: Duration = Duration::from_secs(6);
 const PROBE_PATIENCE: Duration = Duration::from_secs(6);
@@ -43,7 +43,6 @@ pub struct Link<'a> {
 /// The server's refusal, which a caller may expect, or any other fault.
 pub enum Failure {
     Refused(Box<Status>),
-    TooLong,
     Other(Fault),
 }
 
@@ -54,7 +53,7 @@ impl Failure {
 
     /// The server says so with a 500, or with a 429 while its cache of the kind cannot be filled.
     pub fn is_of_conversion(&self) -> bool {
-        matches!(self, Self::Refused(status) if status.message.contains("conversion webhook for"))
+        matches!(self, Self::Refused(status) if status.message.contains(CONVERSION_FAULT))
     }
 }
 
@@ -62,7 +61,6 @@ impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Refused(status) => kube::Error::Api(status).into(),
-            Failure::TooLong => Self::Final(format!("a reply is over {} MiB", MOST_OBJECT_BYTES >> 20)),
             Failure::Other(fault) => fault,
         }
     }
@@ -84,15 +82,9 @@ pub fn found<T>(outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {
 
 #[derive(Deserialize)]
 struct Page<'a> {
-    metadata: PageMetadata,
+    metadata: ListMeta,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct PageMetadata {
-    #[serde(default)]
-    r#continue: String,
 }
 
 impl<'a> Link<'a> {
@@ -101,13 +93,31 @@ impl<'a> Link<'a> {
         Self { client, patience, put_off: &|_| {} }
     }
 
-    /// `read` takes what is needed from the reply, which is then let go.
+    /// `read` takes what is needed from the reply, which is then let go. `Client::request` would need a copy of the body
+    /// for each site, and read every site's reply at once.
     pub async fn send<T>(
         &self,
         request: Request<impl Into<Bytes>>,
         read: impl FnOnce(&[u8]) -> Result<T, Fault>,
     ) -> Result<T, Failure> {
-        self.exchange(request.map(Into::into), MOST_OBJECT_BYTES, read).await
+        let (head, mut body) = self.response(request.map(|body| Body::from(body.into()))).await?.into_parts();
+        let (mut reply, mut turn) = (Vec::new(), None);
+        while let Some(frame) = self.in_time(body.frame()).await? {
+            reply.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            if reply.len() > MOST_REPLY_BYTES {
+                return Err(Fault::Final(format!("a reply is over {} MiB", MOST_REPLY_BYTES >> 20)).into());
+            }
+            if reply.len() > SHORT_REPLY && turn.is_none() {
+                turn = Some(LONG_REPLIES.acquire().await);
+            }
+        }
+        if head.status.is_success() {
+            return Ok(read(&reply)?);
+        }
+        // A proxy, and the server's own rate limiter, answer in plain text.
+        let plain = |_| Status::failure(String::from_utf8_lossy(&reply).trim(), "");
+        let refusal = serde_json::from_slice(&reply).unwrap_or_else(plain);
+        Err(Failure::Refused(refusal.with_code(head.status.as_u16()).boxed()))
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
@@ -146,66 +156,34 @@ impl<'a> Link<'a> {
         mut params: ListParams,
         mut take: impl FnMut(&[&RawValue]) -> Result<(), Fault>,
     ) -> Result<(), Failure> {
-        let mut size = PAGE_SIZE;
+        params.limit = Some(PAGE_SIZE);
         loop {
-            params.limit = Some(size);
             let read = |reply: &[u8]| {
                 let page: Page = serde_json::from_slice(reply)?;
                 take(&page.items.unwrap_or_default())?;
-                Ok((page.metadata.r#continue, reply.len()))
+                Ok(page.metadata.continue_.filter(|token| !token.is_empty()))
             };
-            let most = if size == 1 { MOST_OBJECT_BYTES } else { MOST_PAGE_BYTES };
-            match self.exchange(request(&params)?.map(Bytes::from), most, read).await {
-                Ok((next, _)) if next.is_empty() => return Ok(()),
-                Ok((next, length)) => {
-                    params.continue_token = Some(next);
-                    size = if length < MOST_PAGE_BYTES / 4 { PAGE_SIZE.min(size * 2) } else { size };
-                }
-                Err(Failure::TooLong) if size > 1 => size = size.div_ceil(4),
+            params.continue_token = match self.send(request(&params)?, read).await {
+                Ok(None) => return Ok(()),
                 Err(failure) if failure.is(410) => return Err(Fault::Pending("a list took too long".into()).into()),
-                Err(failure) => return Err(failure),
-            }
+                token => token?,
+            };
         }
     }
 
-    async fn exchange<T>(
-        &self,
-        request: Request<Bytes>,
-        most: usize,
-        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
-    ) -> Result<T, Failure> {
-        let mut patience = self.patience;
+    /// The client waits for a busy server. That is no silence, so it is reported as what it is.
+    async fn response(&self, mut request: Request<Body>) -> Result<Response<Body>, Fault> {
+        let (listener, mut pauses) = mpsc::unbounded_channel();
+        request.extensions_mut().insert(Pauses(listener));
+        let (mut response, mut patience) = (Box::pin(self.client.send(request)), self.patience);
         loop {
-            let (head, mut body) = self.in_time(self.client.send(request.clone().map(Body::from))).await??.into_parts();
-            let (mut reply, mut turn) = (Vec::new(), None);
-            while let Some(frame) = self.in_time(body.frame()).await? {
-                reply.extend_from_slice(&frame?.into_data().unwrap_or_default());
-                if reply.len() > most {
-                    return Err(Failure::TooLong);
-                }
-                if reply.len() > SHORT_REPLY && turn.is_none() {
-                    turn = Some(LONG_REPLIES.acquire().await);
-                }
-            }
-            if head.status.is_success() {
-                return Ok(read(&reply)?);
-            }
-            // A proxy, and the server's own rate limiter, answer in plain text.
-            let plain = |_| Status::failure(String::from_utf8_lossy(&reply).trim(), "");
-            let refusal = serde_json::from_slice(&reply).unwrap_or_else(plain).with_code(head.status.as_u16());
-            let refusal = Failure::Refused(refusal.boxed());
-            drop((reply, turn));
-            let asked = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
-            let pause = Duration::from_secs(asked.unwrap_or(1).max(1));
-            // To give up on a later page would waste those before it.
-            let is_later_page = request.uri().query().is_some_and(|query| query.contains("continue="));
-            let is_passing = head.status == StatusCode::TOO_MANY_REQUESTS
-                || head.status.is_server_error() && request.method().is_safe() && (asked.is_some() || is_later_page);
-            if !is_passing || pause >= patience || refusal.is_of_conversion() {
-                return Err(refusal);
-            }
-            (self.put_off)(&format!("the server is busy, and asks for a pause of {pause:?}"));
-            patience -= pause;
+            let pause = tokio::select! {
+                response = self.in_time(&mut response) => return Ok(response??),
+                Some(pause) = pauses.recv() => pause,
+            };
+            let busy = format!("the server is busy, and asks for a pause of {pause:.0?}");
+            (self.put_off)(&busy);
+            patience = patience.checked_sub(pause).ok_or(Fault::Pending(busy))?;
             sleep(pause).await;
         }
     }
@@ -232,36 +210,5 @@ impl<'a> Link<'a> {
                 Err(_) => return Fault::Unreachable("no answer in time".into()),
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use axum::{Router, response::IntoResponse};
-    use parking_lot::Mutex;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_later_page_that_fails_is_asked_for_again_and_the_first_is_not() {
-        let asked = Arc::new(Mutex::new(Vec::new()));
-        let noted = asked.clone();
-        let server = Router::new().fallback(async move |uri: Uri| {
-            noted.lock().push(uri.to_string().contains("continue=next"));
-            match noted.lock().len() {
-                1 => r#"{"metadata": {"continue": "next"}, "items": [1]}"#.into_response(),
-                2 => StatusCode::SERVICE_UNAVAILABLE.into_response(),
-                _ => r#"{"metadata": {}, "items": [2]}"#.into_response(),
-            }
-        });
-        let (client, mut items) = (Client::new(server, "default"), Vec::<u32>::new());
-        let take = |item| {
-            items.push(item);
-            Ok(())
-        };
-        assert!(Link::quiet(&client, Duration::from_secs(60)).each("/api/v1/pods", take).await.is_ok());
-        assert_eq!((items, asked.lock().clone()), (vec![1, 2], vec![false, true, true]));
     }
 }

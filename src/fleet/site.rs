@@ -4,11 +4,11 @@ use std::{cell::Cell, collections::HashSet, path::Path, rc::Rc, time::Duration};
 
 use anyhow::{Context, ensure};
 use glob::Pattern;
-use kube::Client;
+use kube::{Client, config::Kubeconfig};
 
 use super::fault::Fault;
 use crate::{
-    cluster::{client, kubeconfig::Kubeconfig},
+    cluster::{client, kubeconfig},
     text::some_of,
 };
 
@@ -26,16 +26,17 @@ struct Choice {
 
 /// With no patterns and not `all`, the current context.
 pub fn sites(file: Option<&Path>, patterns: &[String], all: bool) -> anyhow::Result<Vec<Site>> {
-    let kubeconfig = Kubeconfig::load(file)?;
+    let kubeconfig = kubeconfig::load(file)?;
+    let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
     let mut names = match patterns {
-        _ if all => kubeconfig.names.clone(),
+        _ if all => known.clone(),
         [] => {
-            let current = kubeconfig.current.as_ref();
+            let current = kubeconfig.current_context.as_ref();
             let current = current.context("the kubeconfig has no current context; give --context or --all-contexts")?;
-            ensure!(kubeconfig.names.contains(current), no_such(current, &kubeconfig.names));
+            ensure!(known.contains(current), no_such(current, &known));
             vec![current.clone()]
         }
-        _ => patterns.iter().map(|it| matching(it, &kubeconfig.names)).collect::<Result<Vec<_>, _>>()?.concat(),
+        _ => patterns.iter().map(|it| matching(it, &known)).collect::<Result<Vec<_>, _>>()?.concat(),
     };
     let mut chosen = HashSet::new();
     names.retain(|name| chosen.insert(name.clone()));
@@ -90,12 +91,16 @@ impl Site {
     /// The namespaces of the other contexts on this site's server, each with whether the command is for it too.
     pub(super) fn neighbours(&self) -> Vec<(&str, bool)> {
         let Choice { kubeconfig, chosen } = &*self.choice;
-        let Some((server, own)) = kubeconfig.location(&self.name) else { return Vec::new() };
-        let neighbour = |name| {
-            let (_, namespace) = kubeconfig.location(name).filter(|it| it.0 == server && it.1 != own)?;
+        let location = |name: &str| {
+            let (context, cluster) = kubeconfig::lookup(kubeconfig, name).ok()?;
+            Some((&cluster.server, context.namespace.as_deref().unwrap_or("default")))
+        };
+        let Some((server, own)) = location(&self.name) else { return Vec::new() };
+        let neighbour = |name: &String| {
+            let (_, namespace) = location(name).filter(|it| it.0 == server && it.1 != own)?;
             Some((namespace, chosen.contains(name)))
         };
-        kubeconfig.names.iter().map(String::as_str).filter_map(neighbour).collect()
+        kubeconfig.contexts.iter().filter_map(|context| neighbour(&context.name)).collect()
     }
 }
 

@@ -257,4 +257,9 @@ fn a_busy_server_is_asked_again_no_sooner_than_it_says() {
         assert!(answer(status, r#"{"metadata": {}}"#) - refused >= Duration::from_secs(2));
         assert!(process.ends().success());
     }
+    // `check` asks first through kube's own `Api`.
+    let mut check = Program::new(BINARY).env("KUBECONFIG", &kubeconfig).command(&["check"]);
+    let _process = Process::spawn(&mut check, &folder.path().join("log"));
+    let refused = answer("429 Too Many Requests\r\nRetry-After: 2", "Too many requests");
+    assert!(answer("404 Not Found", "") - refused >= Duration::from_secs(2));
 }

@@ -1,5 +1,5 @@
-//! Which proxy a server is reached through, by Go's rules. kube's let NO_PROXY override `proxy-url`, send loopback to
-//! the proxy, and fail on a stray comma.
+//! Which proxy a server is reached through, as the manual promises. kube lets NO_PROXY override `proxy-url`, sends
+//! loopback to the proxy, and fails on a stray comma.
 
 use std::net::IpAddr;
 
@@ -42,7 +42,7 @@ fn exempts(entry: &str, host: &str, port: u16) -> bool {
 
 /// No error quotes the URL, which may hold a password.
 fn parse(url: &str) -> anyhow::Result<Uri> {
-    let url = super::with_scheme(url.trim(), "http");
+    let url = if url.contains("://") { url.trim().to_owned() } else { format!("http://{}", url.trim()) };
     // kube takes the first @ for the end of the password, and Go the last.
     let url: Uri = url.replacen('@', "%40", url.matches('@').count().saturating_sub(1)).parse()?;
     let (scheme, authority) = url.scheme_str().zip(url.authority()).context("it is no URL")?;
