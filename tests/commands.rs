@@ -50,6 +50,20 @@ fn wait_says_how_to_opt_out_and_then_becomes_the_command() {
     program().run(&["wait", &flag, "--", "/absent"]).fails_with("cannot run /absent");
 }
 
+/// A process that dies of a signal has no exit code, and a container's first process would not even die.
+#[test]
+fn wait_handles_each_signal_that_images_name_to_stop_a_container() {
+    let folder = tempfile::tempdir().unwrap();
+    for signal in ["TERM", "INT", "QUIT", "HUP", "USR1", "USR2", "WINCH", "PWR", "37"] {
+        let log = folder.path().join(signal);
+        let mut waiting = Process::spawn(&mut program().command(&["wait", "--file=/absent", "--", "true"]), &log);
+        lab::until("it waits", || fs::read_to_string(&log).unwrap().contains("waiting until"));
+        waiting.signal(signal);
+        assert_eq!(waiting.ends().code(), Some(1), "{signal}");
+        assert!(fs::read_to_string(&log).unwrap().contains("stopped while waiting"), "{signal}");
+    }
+}
+
 #[test]
 fn wait_runs_its_command_after_a_timeout_only_if_it_fails_open() {
     let run = |flags: &[&str]| program().run(&[&["wait", "--file=/absent"], flags, &["--", "echo", "ran"]].concat());

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsString,
+    io::{self, IsTerminal},
     net::IpAddr,
     os::unix::process::CommandExt,
     path::PathBuf,
@@ -10,7 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use tokio::signal::unix::{SignalKind, signal};
+use futures::future::select_all;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
     api,
@@ -82,11 +84,32 @@ fn accept(value: &str, addresses: &[IpAddr]) -> Result<(), String> {
     }
 }
 
+/// A container's first process ignores each signal that it does not handle, and an image can name any as the one that
+/// stops it: nginx's names QUIT, Apache's WINCH, PostgreSQL's INT, HAProxy's USR1 and systemd's a real-time one.
+fn stop_signals() -> io::Result<Vec<Signal>> {
+    const POWER_FAILURE: i32 = 30;
+    const REAL_TIME: std::ops::RangeInclusive<i32> = 34..=64;
+    let mut kinds = vec![
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::quit(),
+        SignalKind::hangup(),
+        SignalKind::user_defined1(),
+        SignalKind::user_defined2(),
+    ];
+    // On a terminal, WINCH means only that the window was resized.
+    kinds.extend((!io::stdin().is_terminal()).then(SignalKind::window_change));
+    if cfg!(all(target_os = "linux", target_env = "gnu")) {
+        kinds.extend(REAL_TIME.chain([POWER_FAILURE]).map(SignalKind::from_raw));
+    }
+    kinds.into_iter().map(signal).collect()
+}
+
 /// For whoever finds the pod stuck, and runs `kubectl logs`.
 fn explanation() -> String {
     format!(
-        "waiting until this pod is steered. If this lasts, then no SdewanApplication selects the pod, or its CNF or \
-         the controller is not ready: the condition {} in `kubectl describe pod`, or `sdewan-sync explain POD`, says \
+        "waiting until this pod is steered. If this lasts, then its application, its CNF or the controller is not \
+         ready, or no SdewanApplication selects the pod: the condition {} in `kubectl describe pod`, or `sdewan-sync explain POD`, says \
          which. To opt out, put the label sdewan.akraino.org/wait=false in the pod's template, or take out a `wait` \
          that was written there by hand, and create the pod again",
         api::STEERED
@@ -115,8 +138,7 @@ impl Args {
             |word: &str| word.parse().with_context(|| format!("--address or POD_IPS: \"{word}\" is no address"));
         let addresses: Vec<IpAddr> =
             self.address.iter().flat_map(|it| words(it)).map(parse).collect::<Result<_, _>>()?;
-        // As a container's first process, this one would otherwise ignore SIGTERM.
-        let mut terminate = signal(SignalKind::terminate())?;
+        let mut stop_signals = stop_signals()?;
         let listener = self.listen(&addresses).await;
         let (start, mut has_explained, mut go_ahead) = (Instant::now(), false, None);
         let fault = loop {
@@ -134,7 +156,7 @@ impl Args {
             }
             let pause = if start.elapsed() < SLOW_AFTER { POLL } else { SLOW_POLL };
             tokio::select! {
-                _ = terminate.recv() => bail!("stopped while waiting"),
+                _ = select_all(stop_signals.iter_mut().map(|it| Box::pin(it.recv()))) => bail!("stopped while waiting"),
                 Some(value) = async { listener.as_ref()?.next().await } => go_ahead = Some(value),
                 () = tokio::time::sleep(pause) => {}
             }
