@@ -15,7 +15,7 @@ const MAY_USE: [(&str, &[&str]); 13] = [
     ("go_ahead", &[]),
     ("replica", &["plan", "cnf", "model"]),
     ("report", &["api", "cluster", "go_ahead", "model"]),
-    ("inject", &["api", "cluster", "go_ahead"]),
+    ("inject", &["api", "cluster", "go_ahead", "model"]),
     ("observe", &["model"]),
     ("fleet", &["api", "cluster", "index", "model"]),
     ("inspect", &["api", "cluster", "cnf", "fleet", "index", "inject", "model", "plan", "report"]),

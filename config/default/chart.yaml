@@ -626,8 +626,14 @@ rules:
     verbs: [list]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: ["sdewan-sync"]
+    resourceNames:
+      - "sdewan-sync"
+      - sdewan-sync-selected
     verbs: [get, list, watch, patch]
+  # To fit the injected container to each namespace.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -646,21 +652,6 @@ subjects:
   - kind: ServiceAccount
     name: sdewan-sync
     namespace: "sdewan-system"
----
-# Source: sdewan-sync/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: sdewan-sync-secrets
-  namespace: "sdewan-system"
-  labels:
-    app.kubernetes.io/name: sdewan-sync
-    app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -712,25 +703,6 @@ rules:
     resources: [secrets]
     resourceNames: [sdewan-sync-webhook]
     verbs: [get, list, watch, create, patch]
----
-# Source: sdewan-sync/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: sdewan-sync-secrets
-  namespace: "sdewan-system"
-  labels:
-    app.kubernetes.io/name: sdewan-sync
-    app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: sdewan-sync-secrets
-subjects:
-  - kind: ServiceAccount
-    name: sdewan-sync
-    namespace: "sdewan-system"
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -876,13 +848,14 @@ spec:
           args:
             - run
             - --check-interval=30s
-            - --cnf-namespaces=sdewan-system,default
+            - --cnf-namespaces=default
             - "--cnf-server-name={ip}.{namespace}.pod.cluster.local"
             - --cross-namespace=cnf-namespace
             - --log-format=text
             - --leader-elect
             - --leader-election-namespace=sdewan-system
             - --webhook-configuration=sdewan-sync
+            - --webhook-selected-configuration=sdewan-sync-selected
             - --webhook-namespace=sdewan-system
             - --inject-pull-policy=IfNotPresent
           env:
@@ -921,8 +894,8 @@ spec:
 
 ---
 # Source: sdewan-sync/templates/webhook.yaml
-# The controller makes the certificate and writes each caBundle, so this is the same whenever it is rendered.
-# Selectors cannot say "or", so there is one entry for a namespace's label and one for a pod's own.
+# For the pods that have the label, or whose namespace has, and for the CNFs' pods. The controller makes the certificate
+# and writes each caBundle, so this is the same whenever it is rendered.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -931,11 +904,15 @@ metadata:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
     app.kubernetes.io/version: "0.2.0"
+  annotations:
+    # AKS would otherwise edit each namespaceSelector, and every server-side apply would then conflict.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: namespace.wait.sdewan.akraino.org
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
     timeoutSeconds: 5
     clientConfig:
       service:
@@ -947,16 +924,17 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
-        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}
+        - {"key":"sdewan.akraino.org/wait","operator":"In","values":["true"]}
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
-        - {key: sdewanPurpose, operator: DoesNotExist}
-        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["false"]}
+        - {"key":"sdewanPurpose","operator":"DoesNotExist"}
+        - {"key":"sdewan.akraino.org/wait","operator":"NotIn","values":["false"]}
   - name: pod.wait.sdewan.akraino.org
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
     timeoutSeconds: 5
     clientConfig:
       service:
@@ -968,16 +946,63 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
-        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["true"]}
+        - {"key":"sdewan.akraino.org/wait","operator":"NotIn","values":["true"]}
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
-        - {key: sdewanPurpose, operator: DoesNotExist}
-        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}
+        - {"key":"sdewanPurpose","operator":"DoesNotExist"}
+        - {"key":"sdewan.akraino.org/wait","operator":"In","values":["true"]}
+  - name: namespace.purpose.wait.sdewan.akraino.org
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: sdewan-sync-webhook
+        namespace: "sdewan-system"
+        path: /inject
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {"key":"sdewan.akraino.org/wait","operator":"In","values":["true"]}
+        - {"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["default"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
+        - {"key":"sdewanPurpose","operator":"Exists"}
+        - {"key":"sdewan.akraino.org/wait","operator":"NotIn","values":["false"]}
+  - name: pod.purpose.wait.sdewan.akraino.org
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: sdewan-sync-webhook
+        namespace: "sdewan-system"
+        path: /inject
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {"key":"sdewan.akraino.org/wait","operator":"NotIn","values":["true"]}
+        - {"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["default"]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
+        - {"key":"sdewanPurpose","operator":"Exists"}
+        - {"key":"sdewan.akraino.org/wait","operator":"In","values":["true"]}
   - name: namespace.cnf.sdewan.akraino.org
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
     timeoutSeconds: 5
     clientConfig:
       service:
@@ -989,16 +1014,18 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
-        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}
+        - {"key":"kubernetes.io/metadata.name","operator":"In","values":["default"]}
+        - {"key":"sdewan.akraino.org/wait","operator":"NotIn","values":["false"]}
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
-        - {key: sdewanPurpose, operator: Exists}
-        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["false"]}
+        - {"key":"sdewanPurpose","operator":"Exists"}
+        - {"key":"sdewan.akraino.org/wait","operator":"NotIn","values":["false"]}
   - name: pod.cnf.sdewan.akraino.org
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
     timeoutSeconds: 5
     clientConfig:
       service:
@@ -1010,9 +1037,21 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
-        - {key: sdewan.akraino.org/wait, operator: NotIn, values: ["true"]}
+        - {"key":"kubernetes.io/metadata.name","operator":"In","values":["default"]}
+        - {"key":"sdewan.akraino.org/wait","operator":"In","values":["false"]}
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [sdewan-sync]}
-        - {key: sdewanPurpose, operator: Exists}
-        - {key: sdewan.akraino.org/wait, operator: In, values: ["true"]}
+        - {"key":"sdewanPurpose","operator":"Exists"}
+        - {"key":"sdewan.akraino.org/wait","operator":"In","values":["true"]}
+---
+# Source: sdewan-sync/templates/webhook.yaml
+# For the pods that applications select. The controller keeps the entries, so there is no `webhooks` key to own them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: sdewan-sync-selected
+  labels:
+    app.kubernetes.io/name: sdewan-sync
+    app.kubernetes.io/instance: "sdewan-sync"
+    app.kubernetes.io/version: "0.2.0"

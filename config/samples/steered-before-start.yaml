@@ -1,5 +1,5 @@
 # Pods that open no connection, and take none, until they are steered. application.yaml selects them.
-# This is for a cluster with no webhook. With one, the label sdewan.akraino.org/wait=true does the same.
+# This is for a cluster with no webhook. With one, every selected pod does the same.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -19,8 +19,7 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: status.podIPs
-        # With these two it starts up to a second sooner, if it or its namespace has the label
-        # sdewan.akraino.org/wait=true. The webhook then fills in the key.
+        # With these two it starts up to a second sooner, because the webhook fills in the key.
         - name: POD_UID
           valueFrom:
             fieldRef:

@@ -19,6 +19,12 @@ pub const ACCOUNT_SECRET_LABEL: &str = "cnf-account-secret";
 pub const CERT_SECRET_LABEL: &str = "cnf-cert-secret";
 pub const FINALIZER: &str = "sdewan.akraino.org/steering";
 pub const UPSTREAM_FINALIZER: &str = "rule.finalizers.sdewan.akraino.org";
+/// On a pod or a namespace: `true` makes pods wait even if nothing selects them, and `false` opts them out.
+pub const WAIT_LABEL: &str = "sdewan.akraino.org/wait";
+/// The name of the init container that the webhook adds. It gets a number if the pod has taken the name.
+pub const WAIT_CONTAINER: &str = "sdewan-wait";
+/// On the controller's own pods, with the value `PROGRAM`.
+pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 /// Both the readiness gate and the annotation.
 pub const STEERED: &str = "sdewan.akraino.org/steered";
 /// The readiness gate of a CNF's pod.

@@ -16,7 +16,8 @@ use crate::{
     cnf::Dialling,
     go_ahead::CurrentSigner,
     index::{Index, Mode, Policy},
-    model::{Event, Gauge, Identity, Leadership, MembershipChange},
+    inject::{Call, Calls},
+    model::{Event, Gauge, Holding, Identity, Leadership, MembershipChange},
     replica::{Environment, Replicas, Settings},
     report::{self, Facts, Writer},
     text::joined,
@@ -40,6 +41,7 @@ pub struct Pipeline {
     writer: Option<Writer>,
     leadership: Leadership,
     scrapes: mpsc::Receiver<Scrape>,
+    webhook: Option<Calls>,
     /// On both clocks, since the monotonic one stands still while the machine is suspended.
     last_turn: (Instant, SystemTime),
     woke_at: Option<Instant>,
@@ -70,6 +72,7 @@ impl Pipeline {
             writer: (mode == Mode::Run).then(|| Writer::new(client.clone())),
             leadership,
             scrapes: mpsc::channel(1).1,
+            webhook: None,
             last_turn: (Instant::now(), SystemTime::now()),
             woke_at: None,
         }
@@ -79,9 +82,13 @@ impl Pipeline {
         self.scrapes = scrapes;
     }
 
-    pub fn give_go_aheads(&mut self, signer: CurrentSigner) {
+    pub fn serve_webhook(&mut self, calls: Calls, signer: CurrentSigner, holds_selected_pods: bool) {
+        self.webhook = Some(calls);
         if let Some(writer) = &mut self.writer {
             writer.give_go_aheads(signer);
+        }
+        if holds_selected_pods {
+            self.apply(Event::Holding(Holding::default()));
         }
     }
 
@@ -106,6 +113,7 @@ impl Pipeline {
                 return false;
             }
             let writer = async { Some(self.writer.as_mut()?.wake().await) };
+            let webhook = async { self.webhook.as_mut()?.calls.recv().await };
             tokio::select! {
                 Some(event) = self.events.recv() => self.notice_freeze().apply(event),
                 wake = self.replicas.wake() => {
@@ -113,6 +121,7 @@ impl Pipeline {
                     self.replicas.advance(wake, self.index.state());
                 }
                 Some(wake) = writer => self.notice_freeze().write(wake),
+                Some(call) = webhook => self.answer_webhook(call),
                 () = self.leadership.changed() => {
                     self.notice_freeze();
                     self.replicas.act(self.index.state());
@@ -132,9 +141,27 @@ impl Pipeline {
         let change = self.index.apply(event);
         self.replicas.follow(&change, self.index.state());
         self.writer.iter_mut().for_each(|writer| writer.note_change(&change, self.index.state()));
+        if change.scopes
+            && let Some(webhook) = &self.webhook
+        {
+            webhook.scopes_changed.notify_one();
+        }
         for MembershipChange { pod, application, addresses, joined: has_joined } in &change.memberships {
             let verb = if *has_joined { "joined" } else { "left" };
             info!(%pod, address = %joined(addresses, ","), %application, "pod {verb}");
+        }
+    }
+
+    /// A caller that has given up needs no answer.
+    fn answer_webhook(&mut self, call: Call) {
+        match call {
+            Call::Scopes(answer) => {
+                let _ = answer.send(self.index.scopes());
+            }
+            Call::MaySelect { namespace, labels, answer } => {
+                let _ = answer.send(self.index.may_select(&namespace, &labels));
+            }
+            Call::Holding(holding) => self.apply(Event::Holding(holding)),
         }
     }
 

@@ -21,6 +21,7 @@ use crate::{
     cnf::Dialling,
     fleet::{Failure, Fault, Link},
     index::{Mode, Policy},
+    inject,
     model::{CrdState, Key, LeadershipSource},
     observe::logging,
     replica::Settings,
@@ -46,9 +47,13 @@ pub struct Args {
     #[arg(long, group = "rules")]
     remove_rules: bool,
 
-    /// Leave the pods that wait for their rules waiting, because the controller will be back
+    /// Leave the webhook on, and the pods that wait for their rules waiting, because the controller will be back
     #[arg(long)]
     keep_waiting: bool,
+
+    /// The webhook's MutatingWebhookConfiguration, for an account that may not list them
+    #[arg(long, value_name = "NAME", default_value = api::PROGRAM, value_parser = api::object_name)]
+    webhook_configuration: String,
 
     /// How long to wait for the replicas. Applications with rules left keep their finalizer
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = super::duration)]
@@ -97,6 +102,7 @@ impl Args {
                 .map_err(|failure| Fault::from(failure).about("cannot list the applications"))?,
         };
         let (keep_rules, keep_waiting) = (self.keep_rules, self.keep_waiting);
+        let webhook = self.webhook_configuration.clone();
         let mut faults = if self.remove_rules { self.clear_replicas(&client).await? } else { Faults::new() };
         let (mut released, with_rules_left) = (0, faults.clone());
         let free = async |key: Key| {
@@ -116,6 +122,7 @@ impl Args {
         }
         writeln!(io::stdout(), "{released} released")?;
         if !keep_waiting {
+            release_webhook(&client, &webhook, &mut faults).await;
             release_pods(&client, &mut faults).await?;
         }
         let lines = joined(faults.iter().map(|(key, fault)| format!("{key}: {fault}")), "\n");
@@ -204,6 +211,26 @@ async fn free(
         };
         if let Some(error) = outcome.err().filter(|error| !matches!(client::status_code(error), Some(404 | 409))) {
             return Err(client::describe(&error));
+        }
+    }
+}
+
+/// With no controller to answer it, the webhook would refuse every pod that must wait.
+async fn release_webhook(client: &Client, name: &str, faults: &mut Faults) {
+    match inject::release(client, name).await {
+        Ok(still_refusing) => {
+            for name in still_refusing {
+                warn!("before Kubernetes 1.28, the webhook {name} refuses labelled pods until it is uninstalled");
+            }
+        }
+        Err(error) if client::status_code(&error) == Some(403) => warn!(
+            "a webhook of ours, if there is one, refuses pods until it is uninstalled: {}. If it is not called {name}, \
+             give its name in --webhook-configuration",
+            client::describe(&error)
+        ),
+        Err(error) => {
+            let fault = format!("the webhook still refuses pods: {}", client::describe(&error));
+            faults.insert(Key::new("mutatingwebhookconfigurations", name), fault);
         }
     }
 }

@@ -86,8 +86,14 @@ impl Args {
         logging::start(self.log_format, self.log_level);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let client = client::connect().await?;
-        let webhook = self.webhook.start(client.clone()).await?;
         let (source, counters) = (LeadershipSource::default(), Arc::<Counters>::default());
+        let holds_selected_pods = self.webhook.holds_selected_pods();
+        // The webhook writes its certificate and its entries, and would hold pods that a dry run never lets go.
+        let started = match self.dry_run {
+            true => None,
+            false => self.webhook.start(client.clone(), self.policy.cnf_namespaces(), source.subscribe()).await?,
+        };
+        let (webhook, calls) = started.unzip();
         let ((listed, mut has_listed), (scrapes, scrape_requests)) = (watch::channel(false), mpsc::channel(4));
 
         let (is_listed, admission) = (has_listed.clone(), webhook.clone());
@@ -102,7 +108,9 @@ impl Args {
         let mode = if dry_run { Mode::DryRun } else { Mode::Run };
         let mut pipeline = Pipeline::start(&client, self.policy, mode, settings, self.dialling, source.subscribe());
         pipeline.answer(scrape_requests);
-        webhook.iter().for_each(|webhook| pipeline.give_go_aheads(webhook.signer()));
+        if let Some((webhook, calls)) = webhook.as_ref().zip(calls) {
+            pipeline.serve_webhook(calls, webhook.signer(), holds_selected_pods);
+        }
         info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");
 
         let namespace = self.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());

@@ -149,7 +149,7 @@ impl Needs {
 
     fn trim(&mut self, kind: Kind, labels: &mut Labels) {
         if labels.as_ref().len() > LARGE_LABELS {
-            *labels = labels.only(|key| self.label_keys.contains(key));
+            *labels = labels.only(|key| key == crate::api::WAIT_LABEL || self.label_keys.contains(key));
             self.trimmed.insert(kind);
         }
     }

@@ -13,12 +13,14 @@ use serde_json::value::RawValue;
 use super::network;
 use crate::{
     api::{self, LabelSelector, SdewanApplication},
-    model::{self, Attachments, Extras, FillGate, Gate, GateCondition, Identity, Key, Labels, Life, Replica},
+    model::{self, Attachments, Extras, FillGate, Gate, GateCondition, Identity, Injected, Key, Labels, Life, Replica},
     text::excerpt,
 };
 
 /// Longer than anything that we write in a pod's condition or annotation. Its owner can write far more.
 const LONGEST_TEXT: usize = 2048;
+/// The kubelet's reasons for a container whose image it cannot get.
+const PULL_FAILURES: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
 
 pub fn key(object: &impl Resource) -> Key {
     let meta = object.meta();
@@ -113,6 +115,26 @@ struct PodSpec {
     node_name: String,
     host_network: bool,
     readiness_gates: Vec<core::PodReadinessGate>,
+    init_containers: Vec<InitContainer>,
+}
+
+/// An entry in the spec or in the status. Only the latter has a state.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct InitContainer {
+    name: Box<str>,
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct ContainerState {
+    waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: Box<str>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -125,6 +147,7 @@ struct PodStatus {
     pod_ips: Vec<core::PodIP>,
     conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<InitContainer>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -211,7 +234,16 @@ impl Pod {
             primary,
             condition: self.condition(api::STEERED),
             annotation: self.annotations().get(api::STEERED).map(|text| shortened(text)),
+            injected: self.injected(),
         })
+    }
+
+    fn injected(&self) -> Option<Injected> {
+        let is_ours = |container: &&InitContainer| container.name.starts_with(api::WAIT_CONTAINER);
+        self.spec.init_containers.iter().find(is_ours)?;
+        let waiting = self.status.init_container_statuses.iter().find(is_ours).and_then(|it| it.state.waiting.as_ref());
+        let cannot_pull = waiting.is_some_and(|waiting| PULL_FAILURES.contains(&&*waiting.reason));
+        Some(if cannot_pull { Injected::CannotPullImage } else { Injected::InOrder })
     }
 
     fn fill_gate(&self) -> Option<FillGate> {

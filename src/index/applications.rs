@@ -52,6 +52,7 @@ impl Index {
         else {
             return;
         };
+        self.change.scopes |= placement.held_scope() != before.held_scope();
         let selected = match &placement.selection {
             selection if *selection == before.selection => was.clone(),
             Some(selection) => self.select(selection),

@@ -4,6 +4,7 @@
 
 mod applications;
 mod demands;
+mod holds;
 mod lists;
 mod lookup;
 mod placement;
@@ -69,8 +70,13 @@ impl Index {
             Event::Node(key, labels) => self.set_node(key, labels),
             Event::Watch(kind, state) => self.set_watch(kind, state),
             Event::Crd(crd) => self.set_crd(crd),
+            Event::Holding(holding) => self.set_holding(holding),
             Event::CrdUnreadable(is_so) => self.set_pause(PauseReason::CrdUnreadable, is_so),
             Event::JustWoke(woke) => self.set_pause(PauseReason::JustWoke, woke),
+        }
+        if was_paused && self.state.pauses.is_empty() {
+            self.change.scopes = true;
+            self.revisit_waiting_pods(|_, _| true);
         }
         self.update_gated_pods();
         self.demands.report(&self.state.cnfs, origin, &mut self.change);

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 
 use super::{Index, Mode};
 use crate::{
-    model::{Force, Intent, Key, Kind, Placement, Problem, Reason, Selection, Table, Tracked, Traffic},
+    model::{CnfNamespaces, Force, Intent, Key, Kind, Placement, Problem, Reason, Selection, Table, Tracked, Traffic},
     text::{excerpt, object_name, some_of},
 };
 
@@ -28,8 +28,8 @@ pub struct Policy {
     #[arg(long, value_enum, value_name = "WHO", default_value_t)]
     pub cross_namespace: CrossNamespace,
 
-    /// The namespaces in which a Deployment can be a CNF [default: every namespace]
-    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = object_name)]
+    /// The namespaces in which a Deployment can be a CNF, or * for all. Whoever can create one there can steer any pod
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', default_value = "default", value_parser = cnf_namespace)]
     pub cnf_namespaces: Vec<String>,
 
     /// The ranges in which an address on a secondary network counts. Without them spec.network steers nothing
@@ -39,6 +39,25 @@ pub struct Policy {
     /// The routing tables that spec.routingTable may name
     #[arg(long, value_name = "TABLES", value_delimiter = ',', default_value = "40", value_parser = uplink_table)]
     pub routing_tables: Vec<Table>,
+}
+
+impl Policy {
+    /// A command that does not know the controller's flags has an empty list, and looks in every namespace.
+    pub fn cnf_namespaces(&self) -> CnfNamespaces {
+        let names = &self.cnf_namespaces;
+        if names.is_empty() || names.iter().any(|name| name == CnfNamespaces::EVERY) {
+            CnfNamespaces::Every
+        } else {
+            CnfNamespaces::Listed(names.clone())
+        }
+    }
+}
+
+fn cnf_namespace(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        CnfNamespaces::EVERY => Ok(CnfNamespaces::EVERY.into()),
+        name => object_name(name),
+    }
 }
 
 fn uplink_table(text: &str) -> Result<Table, &'static str> {
@@ -54,16 +73,20 @@ impl Index {
         let (near, far): (Vec<_>, Vec<_>) =
             with_purpose.map(|(key, _)| key.clone()).partition(|cnf| cnf.namespace() == home);
         let is_in_cnf_namespace = !near.is_empty();
+        // While its CNF is yet to come, an operator's application still selects, so that its pods wait.
+        let awaits_own_cnf = far.is_empty() && policy.cnf_namespaces().lists(home);
         let confined = match policy.cross_namespace {
             CrossNamespace::Any => false,
-            CrossNamespace::CnfNamespace => !is_in_cnf_namespace,
+            CrossNamespace::CnfNamespace => !is_in_cnf_namespace && !awaits_own_cnf,
             CrossNamespace::None => true,
         };
         let cnfs = if is_in_cnf_namespace { near } else { far };
         let mut placement = Placement { cnfs, confined, ..Placement::default() };
 
         let mut selection = match &application.spec {
-            Ok(spec) => Selection::new(spec, home, confined, placement.cnf().cloned(), &policy.secondary_cidrs),
+            Ok(spec) => {
+                Selection::on_any_network(spec, home, confined, placement.cnf().cloned(), &policy.secondary_cidrs)
+            }
             Err(fault) => Err(Problem::new(Reason::InvalidSpec, format!("spec cannot be read: {fault}."))),
         };
         let unseen = self.unseen_part(tracked);
@@ -86,7 +109,8 @@ impl Index {
         // With no CNF there is no telling whether the application would be confined.
         let is_certain = |problem: &Problem| problem.reason != Reason::CrossNamespaceRefused || of_cnf.is_none();
         let of_selection = selection.as_ref().err().cloned().filter(is_certain);
-        placement.problem = of_selection.or(traffic.err()).or(of_cnf).or(unseen);
+        let of_network = selection.as_ref().ok().and_then(Selection::network_problem);
+        placement.problem = of_selection.or(of_network).or(traffic.err()).or(of_cnf).or(unseen);
         placement.selection = selection.ok();
         placement
     }
@@ -140,12 +164,12 @@ impl Index {
             true => "There is no CNF of any purpose.".into(),
             false => format!("The purposes that exist: {}.", some_of(&Vec::from_iter(purposes))),
         };
-        match self.policy.cnf_namespaces.as_slice() {
-            [] => format!("No Deployment has the label {label}. {existing} Deploy the CNF, or correct the purpose."),
-            namespaces => format!(
+        match self.policy.cnf_namespaces().listed() {
+            None => format!("No Deployment has the label {label}. {existing} Deploy the CNF, or correct the purpose."),
+            Some(namespaces) => format!(
                 "No Deployment has the label {label} in the CNF namespaces ({}). {existing} Deploy the CNF, correct \
                  the purpose, or add its namespace to --cnf-namespaces (chart value cnfNamespaces).",
-                some_of(namespaces)
+                some_of(&namespaces)
             ),
         }
     }

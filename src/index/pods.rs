@@ -54,6 +54,9 @@ impl Index {
             |selection| selection.covers(name, before.as_ref()) != selection.covers(name, labels.as_ref()),
             |pod, _| pod.namespace() == name,
         );
+        if before != labels {
+            self.revisit_waiting_pods(|pod, _| pod.namespace() == name);
+        }
     }
 
     pub(super) fn set_node(&mut self, key: Key, labels: Option<Labels>) {
@@ -65,6 +68,16 @@ impl Index {
                 |_, pod| pod.node.as_ref() == Some(&key),
             );
         }
+        if before.is_none() && self.listed.contains(&Kind::Nodes) {
+            self.revisit_waiting_pods(|_, pod| pod.node.as_ref() == Some(&key));
+        }
+    }
+
+    /// A pod is let go as no member only when its namespace and node are known and every watch is up to date.
+    pub(super) fn revisit_waiting_pods(&mut self, is_concerned: impl Fn(&Key, &Pod) -> bool) {
+        let is_waiting = |pod: &Pod| pod.gate().is_some_and(|gate| gate.condition.as_ref().is_none_or(|it| !it.open));
+        let waiting = self.state.pods.iter().filter(|(key, pod)| is_waiting(pod) && is_concerned(key, pod));
+        self.change.gated_pods.extend(waiting.map(|(key, _)| key.clone()));
     }
 
     /// Brings each gated pod that the event touched up to date with the applications that select it.

@@ -84,6 +84,27 @@ fn each_policy_decides_who_may_select_across_namespaces() {
 }
 
 #[test]
+fn only_a_namespace_that_is_named_can_hold_a_cnf_and_its_applications_select_before_the_cnf_is_there() {
+    let named = |names: &[&str]| {
+        World::new(Policy { cnf_namespaces: names.iter().map(|&it| it.into()).collect(), ..Policy::default() })
+    };
+    for (names, has_cnf, expected) in [
+        (&["default"][..], true, (Some(Reason::NoCnf), false)),
+        (&["default", "edge"], true, (None, true)),
+        (&["default", "edge"], false, (Some(Reason::NoCnf), true)),
+        (&["*"], true, (None, true)),
+        (&["*"], false, (Some(Reason::NoCnf), false)),
+    ] {
+        let mut world = named(names);
+        world.pod("bank/vault", 1, json!({}));
+        world.cnf("edge/mine", has_cnf.then_some("mine"));
+        world.app("edge/all", json!({"appNamespace": null, "cnfPurpose": "mine"}));
+        let selects = !world.state().applications[&key("edge/all")].selected.is_empty();
+        assert_eq!((reason(&world, "edge/all"), selects), expected, "{names:?} {has_cnf}");
+    }
+}
+
+#[test]
 fn a_second_cnf_of_the_same_purpose_keeps_the_rules_unless_one_is_at_home() {
     let mut world = world();
     world.pod("a", 1, json!({}));

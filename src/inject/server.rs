@@ -8,7 +8,6 @@ use std::{
 };
 
 use axum::response::{IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::{
@@ -17,8 +16,6 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use serde::Deserialize;
-use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
@@ -26,7 +23,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Webhook, patch::Pod};
+use super::{Webhook, review::review};
 use crate::text::excerpt;
 
 /// Above the 400 writes that an API server has in flight by default.
@@ -80,41 +77,16 @@ async fn answer(request: Request<Incoming>, webhook: &Webhook) -> Response {
         return (StatusCode::PAYLOAD_TOO_LARGE, "an AdmissionReview may be 4 MiB at most\n").into_response();
     }
     let _turn = if size > ORDINARY_REVIEW { LARGE_REVIEWS.acquire().await.ok() } else { None };
-    let body = Limited::new(request.into_body(), size as usize).collect().await;
-    match body.and_then(|body| Ok(review(&body.to_bytes(), webhook)?)) {
+    let (head, body) = request.into_parts();
+    let reply = async {
+        let body = Limited::new(body, size as usize).collect().await?.to_bytes();
+        Ok::<_, tower::BoxError>(review(head.uri.path(), &body, webhook).await?)
+    };
+    match reply.await {
         Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
         Err(error) => {
             let message = format!("expected an AdmissionReview of a pod: {}\n", excerpt(&error.to_string(), 200));
             (StatusCode::BAD_REQUEST, message).into_response()
         }
     }
-}
-
-#[derive(Deserialize)]
-struct Review<'a> {
-    #[serde(borrow)]
-    request: ReviewRequest<'a>,
-}
-
-#[derive(Deserialize)]
-struct ReviewRequest<'a> {
-    uid: &'a str,
-    /// Before Kubernetes 1.24 the pod itself may lack it.
-    #[serde(default)]
-    namespace: &'a str,
-    operation: &'a str,
-    object: Pod<'a>,
-}
-
-fn review(body: &[u8], webhook: &Webhook) -> serde_json::Result<String> {
-    let Review { request } = serde_json::from_slice(body)?;
-    let mut response = json!({"uid": request.uid, "allowed": true});
-    let signer = webhook.signer.borrow();
-    let go_ahead_key = signer.as_ref().map_or("", |signer| signer.public_key());
-    let additions = request.object.additions(request.namespace, &webhook.init_container, go_ahead_key);
-    if request.operation == "CREATE" && !additions.is_empty() {
-        response["patchType"] = "JSONPatch".into();
-        response["patch"] = BASE64_STANDARD.encode(serde_json::to_vec(&additions)?).into();
-    }
-    Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string())
 }

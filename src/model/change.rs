@@ -16,6 +16,8 @@ pub struct Change {
     pub memberships: Vec<MembershipChange>,
     /// Whether a replica came, went or changed.
     pub replicas: bool,
+    /// Whether the pods that some application holds back are others now.
+    pub scopes: bool,
     /// Whether removals were paused or resumed.
     pub pause: bool,
     /// Whether a pod came, went or was relabelled.

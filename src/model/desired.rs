@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Application, Contender, CrdState, Key, Labels, Membership, Paths, PauseReason, Pod, Problem, Replica, Selection,
-    Selector, Surroundings, Traffic,
+    Application, Contender, CrdState, Holding, Key, Labels, Membership, Paths, PauseReason, Pod, Problem, Replica,
+    Scope, Selection, Selector, Surroundings, Traffic,
 };
 
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub struct DesiredState {
     pub gated_pods: BTreeMap<Key, GatedPod>,
     pub pauses: BTreeSet<PauseReason>,
     pub crd: CrdState,
+    /// Nothing, if only the pods with a label wait.
+    pub holding: Option<Holding>,
 }
 
 #[derive(Default)]
@@ -80,6 +82,11 @@ impl Placement {
 
     pub fn is_leaving(&self) -> bool {
         self.intent.is_none()
+    }
+
+    /// The pods that must wait for the application. They do so even while it is faulty or has no CNF.
+    pub fn held_scope(&self) -> Option<&Scope> {
+        self.selection.as_ref().filter(|_| !self.is_leaving()).map(|selection| &selection.scope)
     }
 
     pub fn traffic(&self) -> Option<&Arc<Traffic>> {

@@ -1,6 +1,6 @@
 //! What the cluster tells the index.
 
-use super::{Application, Deployment, Key, Labels, Pod};
+use super::{Application, Deployment, Holding, Key, Labels, Pod};
 
 /// `None` stands for an object that is gone.
 #[derive(Clone, Debug)]
@@ -12,6 +12,7 @@ pub enum Event {
     Node(Key, Option<Labels>),
     Watch(Kind, WatchState),
     Crd(CrdState),
+    Holding(Holding),
     /// Whether changes to applications are held back until the CRD can be read.
     CrdUnreadable(bool),
     /// Whether the process has just woken from a freeze, so that the watches have yet to say how far behind they are.

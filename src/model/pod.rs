@@ -83,6 +83,15 @@ pub struct Gate {
     pub primary: Option<IpAddr>,
     pub condition: Option<GateCondition>,
     pub annotation: Option<String>,
+    /// Nothing, if the pod's owner wrote its `wait`, or it has none.
+    pub injected: Option<Injected>,
+}
+
+/// The state of the init container that the webhook added.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Injected {
+    InOrder,
+    CannotPullImage,
 }
 
 /// A CNF's pod that lists the readiness gate `filled`.

@@ -13,6 +13,7 @@ pub enum Reason {
     SecondaryNetworksOff,
     TableNotAllowed,
     FinalizerRefused,
+    NotHeld,
     NoPurpose,
     NoCnf,
     AmbiguousCnf,
@@ -58,6 +59,7 @@ pub enum Reason {
     Waiting,
     Steered,
     Released,
+    CannotPullImage,
     // Of a CNF's pod.
     Starting,
     Filling,

@@ -34,6 +34,7 @@ pub enum Exclusion {
     Finished,
     NoAddress,
     CnfPod,
+    SecondaryNetworksOff,
     NotOnNetwork,
     BadAnnotation(&'static str),
     OutsideSecondaryCidrs,
@@ -46,6 +47,18 @@ fn admits(selector: &Option<Selector>, labels: Option<&Labels>) -> bool {
 impl Selection {
     /// A `confined` application selects in its own namespace, `home`, and nowhere else.
     pub fn new(spec: &Spec, home: &str, confined: bool, cnf: Option<Key>, ranges: &[Ipv4Net]) -> Result<Self, Problem> {
+        let selection = Self::on_any_network(spec, home, confined, cnf, ranges)?;
+        selection.network_problem().map_or(Ok(selection), Err)
+    }
+
+    /// The same, but it succeeds despite a `network_problem`, so that the application's pods can wait for it.
+    pub fn on_any_network(
+        spec: &Spec,
+        home: &str,
+        confined: bool,
+        cnf: Option<Key>,
+        ranges: &[Ipv4Net],
+    ) -> Result<Self, Problem> {
         let mut scope = spec.scope.clone()?;
         if confined && scope.namespace.get_or_insert_with(|| home.into()) != home {
             let message = format!(
@@ -54,13 +67,17 @@ impl Selection {
             );
             return Err(Problem::new(Reason::CrossNamespaceRefused, message));
         }
-        if scope.network.is_some() && ranges.is_empty() {
-            let message = "spec.network is set, but the controller steers no secondary network. Give it the \
-                           network's range in --secondary-cidrs (chart value secondaryCidrs).";
-            return Err(Problem::new(Reason::SecondaryNetworksOff, message));
-        }
         let secondary_ranges = if scope.network.is_some() { ranges.into() } else { Vec::new() };
         Ok(Self { scope, secondary_ranges, home: home.into(), cnf })
+    }
+
+    pub fn network_problem(&self) -> Option<Problem> {
+        let why = Exclusion::SecondaryNetworksOff;
+        self.has_no_network().then(|| Problem::new(why.reason(), why.to_string()))
+    }
+
+    fn has_no_network(&self) -> bool {
+        self.scope.network.is_some() && self.secondary_ranges.is_empty()
     }
 
     /// As if the controller's flags allowed everything. Fails on any fault in the spec.
@@ -91,6 +108,8 @@ impl Selection {
             Err(Exclusion::HostNetwork)
         } else if pod.replica().is_some_and(|replica| Some(&replica.identity.deployment) == self.cnf.as_ref()) {
             Err(Exclusion::CnfPod)
+        } else if self.has_no_network() {
+            Err(Exclusion::SecondaryNetworksOff)
         } else if let Some(network) = &self.scope.network {
             self.addresses_on(network, key, pod)
         } else {
@@ -118,6 +137,7 @@ impl Exclusion {
             Self::Finished => Reason::Finished,
             Self::NoAddress => Reason::NoAddress,
             Self::CnfPod => Reason::CnfPod,
+            Self::SecondaryNetworksOff => Reason::SecondaryNetworksOff,
             Self::NotOnNetwork => Reason::NotOnNetwork,
             Self::BadAnnotation(_) => Reason::BadAnnotation,
             Self::OutsideSecondaryCidrs => Reason::OutsideSecondaryCidrs,
@@ -132,6 +152,10 @@ impl fmt::Display for Exclusion {
             Self::Finished => "The pod has finished, and its address may be another pod's by now.",
             Self::NoAddress => "The pod has no IPv4 address. It is steered as soon as it has one.",
             Self::CnfPod => "The pod is a replica of the CNF itself.",
+            Self::SecondaryNetworksOff => {
+                "spec.network is set, but the controller steers no secondary network. Give it the network's range in \
+                 --secondary-cidrs (chart value secondaryCidrs)."
+            }
             Self::NotOnNetwork => "The pod's Multus and Nodus annotations give no IPv4 address on spec.network.",
             Self::OutsideSecondaryCidrs => "The pod's address on spec.network is outside --secondary-cidrs.",
             Self::BadAnnotation(key) => {

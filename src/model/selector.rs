@@ -34,6 +34,10 @@ impl Selector {
         self.0.iter().filter(|requirement| !requirement.holds(labels))
     }
 
+    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.0.iter()
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|requirement| requirement.key.as_str())
     }
@@ -70,6 +74,15 @@ impl Requirement {
 
     pub fn values(&self) -> impl Iterator<Item = &str> {
         self.values.split_terminator(',')
+    }
+
+    pub fn operator(&self) -> &'static str {
+        match (self.values.is_empty(), self.negated) {
+            (false, false) => "In",
+            (false, true) => "NotIn",
+            (true, false) => "Exists",
+            (true, true) => "DoesNotExist",
+        }
     }
 
     fn holds(&self, labels: &Labels) -> bool {

@@ -55,7 +55,9 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
         }
         _ if is_stored && awaits_gates => Step::LookAgain,
         _ if is_stored => Step::Nothing,
-        _ if circumstances.has_just_begun && summary.has_unread_replica() => Step::LookAgain,
+        _ if circumstances.has_just_begun && (summary.has_unread_replica() || summary.awaits_webhook()) => {
+            Step::LookAgain
+        }
         _ if status.state == State::InSync && summary.awaits_routes() => Step::LookAgain,
         _ => Step::Status(Box::new(status)),
     }

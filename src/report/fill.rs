@@ -3,7 +3,7 @@
 //! It never waits for routes, since upstream's manager may write those only to a pod that is ready.
 
 use super::{
-    facts::Facts,
+    facts::{Facts, ReplicaView},
     gates::{GatePatch, condition},
 };
 use crate::{
@@ -29,12 +29,30 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         return patch(gate, false, Reason::Starting, "The CNF's containers are not ready yet.");
     }
     let replicas = pod.replica().map(|replica| facts.replicas(&replica.identity.deployment)).unwrap_or_default();
-    match replicas.into_iter().find(|view| view.replica.identity.pod == *key && !view.cnf.addresses.is_empty()) {
-        None => patch(gate, true, Reason::NothingToFill, "No application has a pod for this CNF to steer."),
-        Some(view) if view.report.is_filled => patch(gate, true, Reason::Filled, "It holds every rule."),
-        Some(view) => {
-            let fault = view.any_fault();
-            patch(gate, false, fault.map_or(Reason::Filling, |fault| fault.reason), &view.holdup(fault))
-        }
+    let Some(view) = replicas.iter().copied().find(|view| view.replica.identity.pod == *key) else {
+        return patch(gate, true, Reason::NothingToFill, "The pod is no CNF's replica.");
+    };
+    if view.cnf.addresses.is_empty() {
+        return patch(gate, true, Reason::NothingToFill, "No application has a pod for this CNF to steer.");
     }
+    if view.report.is_filled {
+        return patch(gate, true, Reason::Filled, "It holds every rule.");
+    }
+    // A wrong password must not keep the whole CNF down: other people's traffic passes it too.
+    if let Some(fault) = &view.report.fault
+        && !replicas.iter().any(|&other| other.replica.identity.pod != *key && takes_traffic(facts, other))
+    {
+        let message =
+            format!("{} No other replica is ready, so it starts without its rules.", view.holdup(Some(fault)));
+        return patch(gate, true, fault.reason, &message);
+    }
+    let fault = view.any_fault();
+    patch(gate, false, fault.map_or(Reason::Filling, |fault| fault.reason), &view.holdup(fault))
+}
+
+/// Whether Kubernetes counts the replica ready, which takes an open gate as well as ready containers.
+fn takes_traffic(facts: &Facts, view: ReplicaView) -> bool {
+    let gate = facts.state.pods.get(&view.replica.identity.pod).and_then(|pod| pod.fill_gate());
+    let is_open = gate.is_none_or(|gate| gate.condition.as_ref().is_some_and(|condition| condition.open));
+    view.replica.life.ready && !view.replica.terminating && is_open
 }

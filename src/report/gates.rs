@@ -1,4 +1,4 @@
-//! The readiness gate and the annotation of pods that asked to wait for their rules.
+//! The readiness gate and the annotation of pods that wait for their rules.
 
 use std::{
     collections::BTreeSet,
@@ -12,7 +12,8 @@ use super::{
 use crate::{
     api,
     model::{
-        Desire, DesiredState, Exclusion, Gate, GateCondition, Key, Lack, Membership, Problem, Reason, Table, Tracked,
+        Desire, DesiredState, Exclusion, Gate, GateCondition, Key, Labels, Lack, Membership, Pod, Problem, Reason,
+        Surroundings, Table, Tracked,
     },
     text::{excerpt, joined},
 };
@@ -63,38 +64,84 @@ pub fn selecting<'a>(state: &'a DesiredState, pod: &Key) -> Vec<(&'a Key, &'a Tr
     tracked.filter_map(|(key, tracked)| Some((key, tracked, tracked.selected.get(pod)?))).collect()
 }
 
-/// Nothing, for a pod that did not ask or that has been told.
+/// Why a pod lists the gate, which decides what becomes of it if it is no member.
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    /// By the label `true` or by hand. Its application may be yet to come, so it waits.
+    Asked,
+    /// Only because a selector matched it when it was created.
+    BySelector,
+    /// It has the init container and the label `false`, as the copy of an injected pod may.
+    OptedOut,
+}
+
+impl Hold {
+    fn of(gate: &Gate, pod: &Labels, namespace: Option<&Labels>) -> Self {
+        let says = |labels: &Labels| labels.get(api::WAIT_LABEL)?.parse::<bool>().ok();
+        match says(pod).or_else(|| says(namespace?)) {
+            _ if gate.injected.is_none() => Self::Asked,
+            Some(true) => Self::Asked,
+            Some(false) => Self::OptedOut,
+            None => Self::BySelector,
+        }
+    }
+
+    fn release(self, gate: &Gate) -> Option<GatePatch> {
+        let message = match self {
+            Self::Asked => "The pod's last application was deleted, so it is released with no rule.",
+            Self::BySelector => "The pod is a member of no application, so it is released with no rule.",
+            Self::OptedOut => "The label sdewan.akraino.org/wait=false opts the pod out, so it waits for no rule.",
+        };
+        let annotation = joined(gate.primary.iter().map(IpAddr::to_string).chain([api::RELEASED.into()]), ",");
+        patch(gate, condition(true, Reason::Released, message), Some(annotation))
+    }
+}
+
+/// Whether it is known which applications select the pod. Its node and its networks are known once it has an address.
+fn is_membership_known(state: &DesiredState, pod: &Pod, gate: &Gate, surroundings: Surroundings) -> bool {
+    let is_node_unseen = pod.node.is_some() && surroundings.node.is_none() && !state.nodes.is_empty();
+    gate.primary.is_some() && state.pauses.is_empty() && surroundings.namespace.is_some() && !is_node_unseen
+}
+
+/// Nothing, for a pod that does not list the gate or that has been told.
 pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
-    let (gated, gate) = (facts.state.gated_pods.get(key)?, facts.state.pods.get(key)?.gate()?);
+    let (gated, pod) = (facts.state.gated_pods.get(key)?, facts.state.pods.get(key)?);
+    let (gate, surroundings) = (pod.gate()?, facts.state.surroundings(key, pod));
+    let hold = Hold::of(gate, &pod.labels, surroundings.namespace);
     let open = gate.condition.clone().filter(|condition| condition.open);
     // An open gate stays open, so that a CNF's outage does not turn running pods unready.
     let shut = |reason, message: &str| open.clone().unwrap_or_else(|| condition(false, reason, message));
 
     let (leaving, mut staying): (Vec<_>, Vec<_>) =
         selecting(facts.state, key).into_iter().partition(|(_, tracked, _)| tracked.placement.is_leaving());
+    let is_member = |(.., membership): &(&Key, &Tracked, &Membership)| match membership {
+        // Whether the pod is on the network cannot be told, so it waits until the application is mended.
+        Ok(_) | Err(Exclusion::SecondaryNetworksOff) => true,
+        Err(Exclusion::NotOnNetwork) => false,
+        // A pod that asked to wait is better served by hearing why it cannot be steered.
+        Err(_) => hold == Hold::Asked,
+    };
+    if gate.primary.is_some() && (hold != Hold::Asked || staying.iter().any(is_member)) {
+        staying.retain(is_member);
+    }
     if staying.is_empty() {
         if facts.state.crd.pause_reason().is_some() {
             let message = "The applications' CRD is missing or not ours. The controller's log says what to do.";
             return open.is_none().then(|| patch(gate, shut(Reason::Waiting, message), None))?;
         }
         let was_released = open.as_ref().is_some_and(|open| Reason::Released.is(&open.reason));
-        if gated.is_abandoned || !leaving.is_empty() || was_released {
-            let annotation = joined(gate.primary.iter().map(IpAddr::to_string).chain([api::RELEASED.into()]), ",");
-            let message = "The pod's last application was deleted, so it is released with no rule.";
-            return patch(gate, condition(true, Reason::Released, message), Some(annotation));
-        }
-        return patch(gate, shut(Reason::NotSelected, NOT_SELECTED), None);
+        return match hold {
+            _ if was_released => hold.release(gate),
+            Hold::Asked if gated.is_abandoned || !leaving.is_empty() => hold.release(gate),
+            Hold::Asked => patch(gate, shut(Reason::NotSelected, NOT_SELECTED), None),
+            Hold::BySelector if !is_membership_known(facts.state, pod, gate, surroundings) => {
+                let message = "It is not known yet whether an application selects the pod.";
+                patch(gate, shut(Reason::Waiting, message), None)
+            }
+            Hold::BySelector | Hold::OptedOut => hold.release(gate),
+        };
     }
 
-    // An application that can never give the pod a rule holds it back only if no other can either.
-    let has_no_rule_to_give = |(_, tracked, membership): &(&Key, &Tracked, &Membership)| {
-        let problem = tracked.placement.problem.as_ref().map(|problem| problem.reason);
-        let is_faulty = matches!(problem, Some(Reason::InvalidSpec | Reason::TableNotAllowed));
-        is_faulty || tracked.placement.cnfs.is_empty() || **membership == Err(Exclusion::NotOnNetwork)
-    };
-    if !staying.iter().all(has_no_rule_to_give) {
-        staying.retain(|selecting| !has_no_rule_to_give(selecting));
-    }
     let Some(primary) = gate.primary else {
         return patch(gate, shut(Reason::NoAddress, "The pod has no address yet."), None);
     };
@@ -106,6 +153,9 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         let message = "Every ready replica holds the pod's rule.";
         return patch(gate, condition(true, Reason::Steered, message), Some(annotation));
     };
+    if hold == Hold::OptedOut {
+        return hold.release(gate);
+    }
     // Init containers run again after a node restarts, so the annotation goes when the last replica loses the rule.
     let still_stands = open.is_some()
         && gate.annotation.as_ref() == Some(&annotation)

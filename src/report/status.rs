@@ -146,7 +146,28 @@ impl<'a> Summary<'a> {
         let faults: Vec<_> = behind.map(|it| (it, self.fault(it).or_else(|| self.stale_rules(it)))).collect();
         let reason = faults.iter().find_map(|(_, fault)| fault.as_ref()).map_or(Reason::Syncing, |fault| fault.reason);
         let holdups = faults.iter().map(|(replica, fault)| replica.holdup(fault.as_ref()));
-        (!faults.is_empty()).then(|| Problem::new(reason, joined(holdups, " ")))
+        (!faults.is_empty()).then(|| Problem::new(reason, joined(holdups, " "))).or_else(|| self.unheld())
+    }
+
+    /// Why a new pod of the application would start before it has its rules.
+    fn unheld(&self) -> Option<Problem> {
+        let holding = self.facts.state.holding.as_ref()?;
+        if holding.scopes.get(self.key) == self.tracked.placement.held_scope() {
+            return None;
+        }
+        Some(match &holding.fault {
+            None => Problem::new(Reason::Syncing, "Waiting for the webhook to hold its new pods."),
+            Some(fault) => {
+                let message =
+                    format!("Its new pods would start unsteered, since the webhook has no entry for it: {fault}.");
+                Problem::new(Reason::NotHeld, message)
+            }
+        })
+    }
+
+    /// Whether the webhook is about to hold its pods, or to say why it cannot.
+    pub fn awaits_webhook(&self) -> bool {
+        self.unheld().is_some_and(|problem| problem.reason == Reason::Syncing)
     }
 
     fn fault(&self, replica: ReplicaView) -> Option<Problem> {

@@ -11,7 +11,9 @@ use super::{
 use crate::{
     api::{self, Status},
     index::Policy,
-    model::{CrdState, Event, Generation, Lack, Overload, Problem, Reason, Report, Table},
+    model::{
+        CrdState, Event, Generation, Holding, Kind, Lack, Overload, Problem, Reason, Report, Scopes, Table, WatchState,
+    },
     world::{World, key},
 };
 
@@ -225,8 +227,8 @@ fn a_replicas_own_gate_waits_for_its_containers_and_its_rules_but_not_for_routes
         ("True", |it| it.report.is_filled = false, (false, Reason::Filling)),
         (
             "True",
-            |it| it.report = Report { fault: Some(fault(Reason::LoginRefused)), ..Report::default() },
-            (false, Reason::LoginRefused),
+            |it| it.report = Report { refused: [(key("web"), fault(Reason::BadReply))].into(), ..Report::default() },
+            (false, Reason::BadReply),
         ),
         ("True", |it| it.routes(&[]), (true, Reason::Filled)),
         ("True", |it| (it.report, _) = (Report::default(), it.world.remove_app("web")), (true, Reason::NothingToFill)),
@@ -238,4 +240,160 @@ fn a_replicas_own_gate_waits_for_its_containers_and_its_rules_but_not_for_routes
         let told = fill::decide(&scene.facts(), &key(REPLICA)).unwrap().condition;
         assert_eq!((told.open, told.reason.parse().unwrap()), expected);
     }
+}
+
+/// The pod `a` as the webhook makes it.
+fn injected(labels: Value) -> Value {
+    let mut spec = listing(api::STEERED);
+    spec["initContainers"] = json!([{"name": api::WAIT_CONTAINER}]);
+    spec["nodeName"] = "edge".into();
+    json!({"metadata": {"labels": labels}, "spec": spec})
+}
+
+#[test]
+fn a_pod_waits_for_each_application_and_one_that_only_a_selector_held_is_let_go_if_it_is_no_member() {
+    let elsewhere = json!({"nodeSelector": {"matchLabels": {"wan": "yes"}}});
+    let (unlabelled, asked) = (json!({}), json!({api::WAIT_LABEL: "true"}));
+    let opted_out = json!({api::WAIT_LABEL: "false"});
+    for (labels, applications, expected) in [
+        (&unlabelled, vec![json!({})], "Steered"),
+        (&unlabelled, vec![json!({}), json!({"routingTable": 7})], "TableNotAllowed"),
+        (&unlabelled, vec![json!({}), json!({"destinations": []})], "InvalidSpec"),
+        (&unlabelled, vec![json!({}), json!({"cnfPurpose": "absent"})], "NoCnf"),
+        (&unlabelled, vec![json!({}), elsewhere.clone()], "Steered"),
+        (&unlabelled, vec![], "Released"),
+        (&unlabelled, vec![elsewhere.clone()], "Released"),
+        (&unlabelled, vec![json!({"network": "lan"})], "Released"),
+        (&asked, vec![elsewhere.clone()], "NotSelected"),
+        (&asked, vec![json!({"network": "lan"})], "NotOnNetwork"),
+        (&asked, vec![json!({}), json!({"network": "lan"})], "Steered"),
+        (&opted_out, vec![json!({"cnfPurpose": "absent"})], "Released"),
+        (&opted_out, vec![], "Released"),
+    ] {
+        let scene = Scene::new(|it| {
+            it.world =
+                World::new(Policy { secondary_cidrs: vec!["172.16.0.0/16".parse().unwrap()], ..Policy::default() });
+            it.world.replica(REPLICA, 900, json!({}));
+            it.world.namespace("default", Some("no"));
+            it.world.node("edge", Some("no"));
+            it.world.pod("a", 1, injected(labels.clone()));
+            for (n, spec) in applications.iter().enumerate() {
+                it.world.app(&n.to_string(), spec.clone());
+            }
+        });
+        let gate = gates::decide(&scene.facts(), &key("a")).unwrap();
+        assert_eq!(gate.condition.reason, expected, "{labels} {applications:?}");
+        assert_eq!(gate.annotation.is_some(), ["Steered", "Released"].contains(&expected));
+    }
+}
+
+#[test]
+fn a_pod_is_not_let_go_while_it_may_yet_turn_out_a_member() {
+    let cases: [(&str, Edit, Edit); 4] = [
+        (
+            "it has no address",
+            |it| {
+                let mut pending = injected(json!({}));
+                pending["status"] = json!({"podIP": null});
+                it.world.pod("a", 1, pending);
+            },
+            |it| _ = it.world.pod("a", 1, injected(json!({}))),
+        ),
+        (
+            "its namespace is unseen",
+            |it| _ = it.world.namespace("default", None),
+            |it| {
+                assert!(it.world.namespace("default", Some("no")).gated_pods.contains(&key("a")));
+            },
+        ),
+        (
+            "its node is unseen",
+            |it| _ = it.world.node("edge", None),
+            |it| {
+                assert!(it.world.node("edge", Some("no")).gated_pods.contains(&key("a")));
+            },
+        ),
+        (
+            "a watch is behind",
+            |it| _ = it.world.index.apply(Event::Watch(Kind::Nodes, WatchState::Behind)),
+            |it| {
+                it.world.index.apply(Event::Watch(Kind::Nodes, WatchState::Listing));
+                it.world.node("edge", Some("no"));
+                assert!(
+                    it.world.index.apply(Event::Watch(Kind::Nodes, WatchState::Listed)).gated_pods.contains(&key("a"))
+                );
+            },
+        ),
+    ];
+    for (case, doubt, settle) in cases {
+        let mut scene = Scene::new(|it| {
+            it.world.namespace("default", Some("no"));
+            it.world.node("edge", Some("no"));
+            it.world.node("other", Some("yes"));
+            it.world.app("web", json!({"nodeSelector": {"matchLabels": {"wan": "yes"}}}));
+            it.world.pod("a", 1, injected(json!({})));
+        });
+        let is_open = |scene: &Scene| gates::decide(&scene.facts(), &key("a")).unwrap().condition.open;
+        doubt(&mut scene);
+        assert!(!is_open(&scene), "{case}");
+        settle(&mut scene);
+        assert!(is_open(&scene), "{case}");
+    }
+}
+
+#[test]
+fn a_pod_waits_for_an_application_whose_network_the_controller_cannot_see() {
+    let scene = Scene::new(|it| {
+        it.world.pod("a", 1, injected(json!({})));
+        it.world.app("lan", json!({"network": "lan"}));
+    });
+    assert_eq!(gates::decide(&scene.facts(), &key("a")).unwrap().condition.reason, "SecondaryNetworksOff");
+}
+
+#[test]
+fn an_application_is_in_sync_only_once_the_webhook_holds_the_pods_that_it_selects_now() {
+    let mut scene = Scene::new(|_| {});
+    let held = scene.world.index.scopes().unwrap();
+    let reason_with = |scene: &mut Scene, scopes: &Scopes, fault: Option<&str>| {
+        scene.world.index.apply(Event::Holding(Holding { scopes: scopes.clone(), fault: fault.map(String::from) }));
+        scene.status("web").ready().unwrap().reason.clone()
+    };
+    assert_eq!(reason_with(&mut scene, &Scopes::new(), None), "Syncing");
+    assert_eq!(reason_with(&mut scene, &Scopes::new(), Some("it is forbidden")), "NotHeld");
+    assert_eq!(reason_with(&mut scene, &held, Some("it is forbidden")), "InSync");
+    scene.world.app("web", json!({"podSelector": {"matchLabels": null}}));
+    assert_eq!(reason_with(&mut scene, &held, None), "Syncing");
+}
+
+#[test]
+fn a_replica_that_cannot_be_reached_stays_unready_only_while_another_is_ready() {
+    let gated = |condition: &str| {
+        let conditions =
+            json!([{"type": "ContainersReady", "status": "True"}, {"type": api::FILLED, "status": condition}]);
+        json!({"spec": listing(api::FILLED), "status": {"conditions": conditions}})
+    };
+    for (other, opens) in [
+        (None, true),
+        (Some(json!({})), false),
+        (Some(gated("True")), false),
+        (Some(gated("False")), true),
+        (Some(json!({"status": {"conditions": []}})), true),
+        (Some(json!({"metadata": {"deletionTimestamp": NOW}})), true),
+    ] {
+        let mut scene =
+            Scene::new(|it| it.report = Report { fault: Some(fault(Reason::Unreachable)), ..Report::default() });
+        scene.world.replica(REPLICA, 900, gated("False"));
+        if let Some(other) = other.clone() {
+            scene.world.replica("cnf1-b", 901, other);
+        }
+        let told = fill::decide(&scene.facts(), &key(REPLICA)).unwrap().condition;
+        assert_eq!((told.open, told.reason.as_str()), (opens, "Unreachable"), "{other:?}");
+    }
+}
+
+#[test]
+fn the_gate_of_a_pod_that_is_no_replica_opens() {
+    let status = json!({"conditions": [{"type": "ContainersReady", "status": "True"}]});
+    let scene = Scene::new(|it| _ = it.world.pod("debug", 7, json!({"spec": listing(api::FILLED), "status": status})));
+    assert!(fill::decide(&scene.facts(), &key("debug")).unwrap().condition.open);
 }

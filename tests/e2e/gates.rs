@@ -101,13 +101,14 @@ fn a_waiting_pod_is_released_with_its_last_application() {
 }
 
 #[test]
-fn a_broken_application_holds_no_pod_back_and_its_deletion_releases_none() {
+fn a_broken_application_holds_its_pods_and_its_deletion_releases_none_that_another_steers() {
     let (site, _cnf, _controller) = running([]);
     site.app_with("broken", json!({"spec": {"cnfPurpose": "absent"}}));
     site.reports("broken", "NoCnf");
     site.pod_with("gated", 2, gated());
-    opens(&site, "gated", "Steered");
+    becomes(&site, "gated", ["False", "NoCnf", ""]);
     site.delete_app("broken");
+    opens(&site, "gated", "Steered");
     site.label_pod("gated", json!({"app": "other"}));
     becomes(&site, "gated", ["True", "Steered", ""]);
 }

@@ -13,10 +13,11 @@ use serde_json::{Value, json};
 use crate::install::{bare_site, install, run_as_installed_at, webhook_address};
 
 pub const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/sdewan-sync";
+pub const SELECTED: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/sdewan-sync-selected";
 const SECRET: &str = "/api/v1/namespaces/sdewan-system/secrets/sdewan-sync-webhook";
-const WAIT: &str = "sdewan.akraino.org/wait";
+pub const WAIT: &str = "sdewan.akraino.org/wait";
 
-fn set_client_config(site: &Site, config: &Value) {
+pub fn set_client_config(site: &Site, config: &Value) {
     let names = site.get(CONFIGURATION).unwrap()["webhooks"].take();
     let webhooks: Vec<_> =
         names.as_array().unwrap().iter().map(|it| json!({"name": it["name"], "clientConfig": config})).collect();
@@ -24,7 +25,7 @@ fn set_client_config(site: &Site, config: &Value) {
 }
 
 /// With the namespace `shop`, which has the label.
-fn injecting(values: &[&str]) -> (Site, SocketAddr, Controller) {
+pub fn injecting(values: &[&str]) -> (Site, SocketAddr, Controller) {
     let (site, address) = (bare_site(), webhook_address());
     install(&site, values).succeeds();
     set_client_config(&site, &json!({"service": null, "url": format!("https://{address}/inject")}));
@@ -34,13 +35,13 @@ fn injecting(values: &[&str]) -> (Site, SocketAddr, Controller) {
     (site, address, controller)
 }
 
-fn label(site: &Site, namespace: &str, labels: Value) {
+pub fn label(site: &Site, namespace: &str, labels: Value) {
     site.namespace(namespace);
     site.patch(&format!("/api/v1/namespaces/{namespace}"), json!({"metadata": {"labels": labels}}));
 }
 
 /// What the API server would make of the pod, or why it refuses.
-fn admit(site: &Site, namespace: &str, changes: Value) -> Result<Value, String> {
+pub fn admit(site: &Site, namespace: &str, changes: Value) -> Result<Value, String> {
     let mut pod =
         json!({"metadata": {"generateName": "web-"}, "spec": {"containers": [{"name": "main", "image": "a"}]}});
     json_patch::merge(&mut pod, &changes);
@@ -50,13 +51,13 @@ fn admit(site: &Site, namespace: &str, changes: Value) -> Result<Value, String> 
     }
 }
 
-fn gate(site: &Site, namespace: &str, changes: Value) -> Result<String, String> {
+pub fn gate(site: &Site, namespace: &str, changes: Value) -> Result<String, String> {
     let pod = admit(site, namespace, changes)?;
     let gate = pod["spec"]["readinessGates"][0]["conditionType"].as_str().unwrap_or("none");
     Ok(gate.trim_start_matches("sdewan.akraino.org/").into())
 }
 
-fn labelled(labels: Value) -> Value {
+pub fn labelled(labels: Value) -> Value {
     json!({"metadata": {"labels": labels}})
 }
 
@@ -82,19 +83,23 @@ fn call(address: SocketAddr, certificate: &str, body: Vec<u8>) -> Option<u16> {
 }
 
 #[test]
-fn only_pods_that_asked_are_changed_and_only_they_are_refused_while_it_is_down() {
+fn with_no_application_only_labelled_pods_and_cnfs_are_changed_and_only_the_former_are_refused_while_it_is_down() {
     let (site, _, controller) = injecting(&[]);
     for namespace in ["kube-system", "sdewan-system"] {
         label(&site, namespace, json!({WAIT: "true"}));
     }
+    site.namespace("other");
     let cases = [
         ("shop", json!({}), "steered"),
         ("default", labelled(json!({WAIT: "true"})), "steered"),
         ("shop", labelled(json!({WAIT: "true"})), "steered"),
-        ("shop", labelled(json!({"sdewanPurpose": "cnf1"})), "filled"),
+        ("shop", labelled(json!({"sdewanPurpose": "cnf1"})), "steered"),
+        ("other", labelled(json!({"sdewanPurpose": "cnf1", WAIT: "true"})), "steered"),
+        ("other", labelled(json!({"sdewanPurpose": "cnf1"})), "none"),
+        ("default", labelled(json!({"sdewanPurpose": "cnf1", WAIT: "false"})), "none"),
         ("default", labelled(json!({"sdewanPurpose": "cnf1", WAIT: "true"})), "filled"),
         ("default", json!({}), "none"),
-        ("default", labelled(json!({"sdewanPurpose": "cnf1"})), "none"),
+        ("default", labelled(json!({"sdewanPurpose": "cnf1"})), "filled"),
         ("shop", labelled(json!({WAIT: "false"})), "none"),
         ("shop", json!({"spec": {"hostNetwork": true}}), "none"),
         ("kube-system", labelled(json!({WAIT: "true"})), "none"),
@@ -130,7 +135,8 @@ fn the_init_container_takes_the_charts_values_and_fits_a_strict_namespace() {
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
     let main = json!({"name": "main", "image": "a", "securityContext": restricted, "resources": {"limits": size}});
-    let pod = admit(&site, "shop", json!({"spec": {"containers": [main]}})).unwrap();
+    let admitted = || admit(&site, "shop", json!({"spec": {"containers": [main]}}));
+    let pod = until_it("the LimitRange is known", admitted, Result::is_ok).unwrap();
     let (spec, init) = (&pod["spec"], &pod["spec"]["initContainers"][0]);
     assert_eq!(pod["status"]["qosClass"], "Guaranteed");
     assert_eq!(
@@ -138,11 +144,22 @@ fn the_init_container_takes_the_charts_values_and_fits_a_strict_namespace() {
         ["example/wait:2", "--timeout=5m", "pull"]
     );
     assert_eq!(admit(&site, "shop", json!({"spec": spec})).unwrap()["spec"], *spec);
+
+    label(&site, "roomy", json!({WAIT: "true"}));
+    let large = json!({"name": "main", "image": "a", "resources": {"limits": {"cpu": "2", "memory": "1Gi"}}});
+    let small = json!({"cpu": "50m", "memory": "32Mi"});
+    let pod = admit(&site, "roomy", json!({"spec": {"containers": [large]}})).unwrap();
+    assert_eq!(pod["spec"]["initContainers"][0]["resources"], json!({"requests": small, "limits": small}));
+    assert!(admit(&site, "roomy", json!({"spec": {"os": {"name": "windows"}}})).unwrap_err().contains(WAIT));
 }
 
 #[test]
 fn every_pod_serves_one_certificate_which_is_replaced_when_it_is_lost_or_expired() {
-    let (site, address, _leader) = injecting(&[]);
+    let (site, address, leader) = injecting(&[]);
+    site.namespace("plain");
+    site.app("plain/web");
+    let selected = labelled(json!({"app": "web"}));
+    until("selected pods wait", || gate(&site, "plain", selected.clone()).as_deref() == Ok("steered"));
     let (first, other) = (stored_certificate(&site).unwrap(), webhook_address());
     let standby = run_as_installed_at(&site, other);
     until("the standby is ready", || standby.probe("/readyz") == Some(200));
@@ -161,11 +178,13 @@ fn every_pod_serves_one_certificate_which_is_replaced_when_it_is_lost_or_expired
         };
         let look = || {
             assert_eq!(gate(&site, "shop", json!({})).as_deref(), Ok("steered"));
+            assert_eq!(gate(&site, "plain", selected.clone()).as_deref(), Ok("steered"));
             stored_certificate(&site)
         };
         known.push(until_it("a new certificate is served", look, is_new_and_served).unwrap());
     };
     injects(&site);
+    until("selected pods wait again", || gate(&site, "plain", selected.clone()).is_ok());
     site.delete(SECRET);
     is_replaced();
     let (key, mut expired) =
@@ -175,6 +194,8 @@ fn every_pod_serves_one_certificate_which_is_replaced_when_it_is_lost_or_expired
     site.patch(SECRET, json!({"stringData": fields}));
     is_replaced();
     assert!(!standby.log().contains("PRIVATE KEY"));
+    let made = [&leader, &standby].map(|it| it.log().matches("made a certificate").count());
+    assert_eq!(made[0] + made[1], known.len(), "both pods made a certificate for one loss");
 }
 
 /// `wait` runs on this machine's loopback, and no kubelet writes its file.

@@ -9,7 +9,11 @@ use lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{BINARY, crd::older_crd};
+use crate::{
+    BINARY,
+    crd::older_crd,
+    injection::{CONFIGURATION, SELECTED},
+};
 
 pub const CHART: &str = "deploy/helm/sdewan-sync";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/sdewan-system/deployments/sdewan-sync";
@@ -144,7 +148,7 @@ fn a_missing_permission_names_its_fix() {
     let _cnf = site.cnf("edge/cnf1");
     site.app("web");
     let as_account = site.binary().env("KUBECONFIG", site.kubeconfig_of("sdewan-system", "sdewan-sync"));
-    let _controller = site.controller_as(as_account, &[]);
+    let _controller = site.controller_as(as_account, &["--cnf-namespaces=default,edge"]);
     assert!(
         site.reports("web", "SecretUnavailable")["message"]
             .to_string()
@@ -154,6 +158,13 @@ fn a_missing_permission_names_its_fix() {
     site.post("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "nobody"}}));
     let powerless = site.controller_as(site.binary().env("KUBECONFIG", site.kubeconfig_of("default", "nobody")), &[]);
     powerless.logs("grant that permission");
+}
+
+/// The controller's pod, less the priority class that the lab lacks.
+fn probe(site: &Site) -> Value {
+    let mut spec = pod_spec(site);
+    spec["priorityClassName"] = Value::Null;
+    json!({"metadata": {"name": "probe"}, "spec": spec})
 }
 
 /// Each value away from its default and back, and a CRD that differs as a later version's would.
@@ -166,25 +177,34 @@ fn changes_every_value(site: &Site, helm: &Program) {
         "image": {"repository": "example/sync", "tag": "2", "pullPolicy": "Always"},
         "imagePullSecrets": [{"name": "pull"}], "leaderElection": false, "cnfNamespaces": ["kube-public"],
         "crossNamespace": "any", "secondaryCidrs": ["10.1.0.0/16"], "pruneCidrs": ["10.2.0.0/16"],
-        "routingTables": [40, 2, 1_000_000], "restoreRoutes": true, "cnfServerName": "cnf", "checkInterval": 1_000_000,
+        "routingTables": [40, 2, 1_000_000], "restoreRoutes": false, "cnfServerName": "cnf", "checkInterval": 1_000_000,
         "logFormat": "json", "logLevel": "debug", "extraArgs": ["--cnf-http-port=81"],
         "extraEnv": [{"name": "A", "value": "b"}], "resources": {"limits": {"memory": null, "cpu": "1"}},
         "podAnnotations": {"a": "b"}, "podLabels": {"a": "b", "app.kubernetes.io/name": "other"},
         "nodeSelector": {"a": "b"}, "tolerations": [{"operator": "Exists"}], "priorityClassName": "high",
         "affinity": {"podAntiAffinity": {}}, "networkPolicy": {"enabled": true}, "dashboard": {"enabled": true},
-        "webhook": {"image": "example/wait:1", "imagePullSecrets": [{"name": "pull"}], "waitTimeout": "5m"},
+        "webhook": {"image": "example/wait:1", "imagePullSecrets": [{"name": "pull"}], "waitTimeout": "5m",
+            "selectedPods": false, "resources": {"limits": {"cpu": 1}}, "securityContext": {"runAsUser": 7}},
+        "hostNetwork": true, "ports": {"metrics": 18080, "probes": 18081, "webhook": 19443},
     });
     let file = site.file("values.json");
     fs::write(&file, values.to_string()).unwrap();
     install_with(helm, later.to_str().unwrap(), &["--values", file.to_str().unwrap()]).succeeds();
     let deployment = site.get(DEPLOYMENT).unwrap().to_string();
-    for words in ["Recreate", "--routing-tables=40,2,1000000", "--check-interval=1000000", "--restore-routes", "=debug"]
+    for words in
+        ["Recreate", "--routing-tables=40,2,1000000", "--check-interval=1000000", "--restore-routes=false", "=debug"]
     {
         assert!(deployment.contains(words), "{words} is not in {deployment}");
     }
+    let on_the_host = ["\"hostNetwork\":true", "--webhook-bind-address=:19443", "\"hostPort\":19443"];
+    let of_pod =
+        site.request(reqwest::Method::POST, "/api/v1/namespaces/sdewan-system/pods?dryRun=All", Some(&probe(site))).1;
+    assert!(on_the_host.iter().all(|words| of_pod.to_string().contains(words)), "{of_pod}");
+    assert!(site.get(SELECTED).is_none());
     assert!(site.get(lab::cluster::CRD).unwrap()["spec"].to_string().contains("\"Later\""));
     for values in [
         "replicaCount=2,crd.install=false,webhook.enabled=false",
+        "hostNetwork=true,cnfNamespaces={*}",
         "dryRun=true",
         "leaderElection=false",
         "dryRun=false",
@@ -207,31 +227,37 @@ fn helm_3_and_4_can_change_every_value() {
     }
 }
 
-#[test]
-fn a_release_from_before_the_webhook_is_upgraded_with_its_own_values() {
-    for helm in [helm_3(), tool("helm")] {
-        let site = bare_site();
-        let (helm, older) = (site.program(helm), site.file("older"));
-        copy_of_chart(&older);
-        let read = |name: &str| fs::read_to_string(older.join(name)).unwrap();
-        let mut values: Value = serde_saphyr::from_str(&read("values.yaml")).unwrap();
-        for newer in ["enabled", "routingTables", "restoreRoutes", "logLevel", "webhook", "dashboard"] {
-            values.as_object_mut().unwrap().remove(newer).unwrap();
-        }
-        fs::write(older.join("values.yaml"), values.to_string()).unwrap();
-        fs::remove_file(older.join("templates/webhook.yaml")).unwrap();
-        // That chart left these to the API server.
-        let deployment = read("templates/deployment.yaml");
-        let lines = deployment.lines().filter(|line| !line.contains("rollingUpdate:") && !line.ends_with("25%"));
-        fs::write(older.join("templates/deployment.yaml"), lines.collect::<Vec<_>>().join("\n")).unwrap();
-        install_with(&helm, older.to_str().unwrap(), &[]).succeeds();
+/// `--reuse-values` goes by the values of the chart that is installed, and not by the new one's.
+fn chart_with_released_values(folder: &Path) -> String {
+    copy_of_chart(folder);
+    fs::write(folder.join("values.yaml"), include_str!("values-0.2.0.yaml")).unwrap();
+    folder.display().to_string()
+}
 
-        install_with(&helm, CHART, &["--reuse-values", "--set=leaderElection=false"]).succeeds();
-        let strategy = || site.get(DEPLOYMENT).unwrap()["spec"]["strategy"].take();
-        assert!(strategy()["type"] == "Recreate" || strategy()["rollingUpdate"]["maxSurge"] == 0);
-        assert!(site.get(crate::injection::CONFIGURATION).is_some());
-        install_with(&helm, CHART, &["--reuse-values"]).succeeds();
-        assert_eq!(strategy(), json!({"type": "Recreate"}));
+#[test]
+fn the_last_release_is_upgraded_with_its_own_values_and_entries_outlive_upgrades_but_not_the_uninstall() {
+    let site = bare_site();
+    let released = chart_with_released_values(&site.file("released"));
+    for (helm, reuse) in [(helm_3(), "--reset-then-reuse-values"), (tool("helm"), "--reuse-values")] {
+        let helm = site.program(helm);
+        install_with(&helm, &released, &["--set=checkInterval=7s"]).succeeds();
+        crate::injection::set_client_config(&site, &json!({"caBundle": "Y2E="}));
+        install_with(&helm, CHART, &[reuse]).succeeds();
+        let arguments = pod_spec(&site)["containers"][0]["args"].to_string();
+        for words in ["--check-interval=7s", "--cnf-namespaces=default\"", "--webhook-selected-configuration"] {
+            assert!(arguments.contains(words), "{words} is not in {arguments}");
+        }
+        assert_eq!(arguments.contains("--restore-routes=false"), reuse == "--reuse-values");
+
+        let entry = site.get(CONFIGURATION).unwrap()["webhooks"][0].take();
+        site.patch(SELECTED, json!({"webhooks": [entry]}));
+        install_with(&helm, CHART, &[reuse, "--set=leaderElection=false"]).succeeds();
+        assert_eq!(site.get(SELECTED).unwrap()["webhooks"], json!([entry]));
+        assert_eq!(site.get(CONFIGURATION).unwrap()["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
+        helm.run(&["uninstall", "sdewan-sync", "-n", "sdewan-system"]).succeeds();
+        assert_eq!([CONFIGURATION, SELECTED].map(|path| site.get(path)), [None, None]);
+        site.delete(lab::cluster::CRD);
+        until("the CRD is gone", || site.get(lab::cluster::CRD).is_none());
     }
 }
 

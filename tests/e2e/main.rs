@@ -26,6 +26,7 @@ mod operating;
 mod outages;
 mod routes;
 mod rules;
+mod selected;
 mod status;
 mod takeover;
 mod tenancy;

@@ -6,7 +6,7 @@ use lab::{
 };
 use serde_json::json;
 
-use crate::{running, running_with, site};
+use crate::{running, site};
 
 #[test]
 fn a_tenant_cannot_reach_across_and_learns_nothing_by_trying() {
@@ -43,7 +43,7 @@ fn a_confined_application_takes_over_only_a_list_of_its_own_members() {
 
 #[test]
 fn neither_a_tenants_deployment_nor_a_stray_pod_can_pose_as_the_cnf() {
-    let (site, cnf, _controller) = running_with(Options::default(), &["--cnf-namespaces=default"], [1]);
+    let (site, cnf, _controller) = running([1]);
     let (posing, stray) = (site.cnf("tenant/cnf1"), Cnf::start(Options::default()));
     let labels = site.get(&lab::pod_path(&cnf.pod)).unwrap()["metadata"]["labels"].take();
     site.pod_with("stray", 0, json!({"metadata": {"labels": labels}, "status": {"podIP": stray.address()}}));

@@ -35,10 +35,10 @@ fn a_certificate_for_another_namespace_needs_its_name_to_be_given() {
     let site = with_application();
     let cnf =
         site.cnf_with("edge/cnf1", Options { certificate: Some(Certificate::self_signed(NAME)), ..Options::default() });
-    let controller = site.controller(&[]);
+    let controller = site.controller(&["--cnf-namespaces=*"]);
     assert!(site.reports("web", "BadCertificate")["message"].to_string().contains("--cnf-server-name"));
     drop(controller);
-    let _controller = site.controller(&["--cnf-server-name={ip}.default.pod.cluster.local"]);
+    let _controller = site.controller(&["--cnf-namespaces=edge", "--cnf-server-name={ip}.default.pod.cluster.local"]);
     cnf.steers([1]);
 }
 

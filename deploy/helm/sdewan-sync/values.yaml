@@ -17,8 +17,9 @@ crd:
   # The CRD stays when the release is uninstalled, since deleting it deletes every application.
   install: true
 
-# Where CNFs run. Secrets can be read only here. Empty means the release's namespace and `default`.
-cnfNamespaces: []
+# The namespaces in which a Deployment can be a CNF, or ["*"] for all. Whoever can create one there can steer any pod.
+# Secrets can be read only here.
+cnfNamespaces: [default]
 # Which applications may select pods outside their own namespace: any, cnf-namespace or none.
 crossNamespace: cnf-namespace
 # The ranges in which addresses on secondary networks count. Empty turns spec.network off.
@@ -28,7 +29,7 @@ pruneCidrs: []
 # The CNF's routing tables that an application's routingTable may name.
 routingTables: [40]
 # Put back a route that the CNF has lost from its kernel but still has stored.
-restoreRoutes: false
+restoreRoutes: true
 # The name in the CNF's certificate. {ip} is the replica's address with dashes.
 cnfServerName: "{ip}.{namespace}.pod.cluster.local"
 checkInterval: 30s
@@ -40,10 +41,12 @@ logLevel: info
 extraArgs: []
 extraEnv: []
 
-# Makes a pod wait until it is steered, if it or its namespace has the label sdewan.akraino.org/wait=true.
+# Makes a new pod wait until it is steered, and keeps a new CNF replica unready until it holds every rule.
 webhook:
   # dryRun turns it off too.
   enabled: true
+  # With false, a pod waits only if it or its namespace has the label sdewan.akraino.org/wait=true.
+  selectedPods: true
   # The init container's image, with its tag, and pull policy. Empty means the controller's.
   image: ""
   imagePullPolicy: ""
@@ -51,6 +54,18 @@ webhook:
   imagePullSecrets: []
   # After this the init container fails, which ends a pod with restartPolicy Never. Empty means no limit.
   waitTimeout: ""
+  # The init container's resources, for every pod alike. Empty means a small size, fitted to each pod and namespace.
+  resources: {}
+  # Merged into the init container's security context.
+  securityContext: {}
+
+# For an API server that cannot reach pods' addresses, as on EKS with another network plugin. The ports are then the
+# node's, so choose free ones.
+hostNetwork: false
+ports:
+  metrics: 8080
+  probes: 8081
+  webhook: 9443
 
 # docs/performance.md says how to size these.
 resources:

@@ -1,7 +1,14 @@
 //! The parts of a pod that the patch depends on. Long ones are borrowed from the request, so a large pod costs little.
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, value::RawValue};
+
+use super::resources::Resources;
+
+/// The labels by which a pod asks for a node's operating system.
+const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
 
 #[derive(Deserialize)]
 pub struct Pod<'a> {
@@ -14,18 +21,8 @@ pub struct Pod<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Metadata {
-    pub labels: Labels,
+    pub labels: BTreeMap<String, String>,
     pub annotations: Annotations,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Labels {
-    #[serde(rename = "sdewan.akraino.org/wait")]
-    pub wait: Option<String>,
-    #[serde(rename = "sdewanPurpose")]
-    pub purpose: Option<IgnoredAny>,
-    #[serde(rename = "app.kubernetes.io/name")]
-    pub program: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,12 +30,17 @@ pub struct Annotations {
     /// Marks the API's copy of a static pod, which runs as its file says.
     #[serde(rename = "kubernetes.io/config.mirror")]
     pub mirror: Option<IgnoredAny>,
+    #[serde(rename = "sdewan.akraino.org/steered")]
+    pub steered: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec<'a> {
     pub host_network: bool,
+    pub os: Option<Named>,
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Affinity,
     pub security_context: SecurityContext,
     pub readiness_gates: Vec<Gate>,
     pub image_pull_secrets: Vec<Named>,
@@ -48,10 +50,36 @@ pub struct Spec<'a> {
     pub volumes: Vec<Volume<'a>>,
 }
 
+impl Spec<'_> {
+    /// Whether it can run on Windows nodes only.
+    pub fn is_for_windows(&self) -> bool {
+        let asks_for_windows = |term: &Value| {
+            let mut expressions = term["matchExpressions"].as_array().into_iter().flatten();
+            expressions.any(|it| {
+                let names_os = OS_LABELS.iter().any(|label| it["key"] == *label);
+                names_os && it["operator"] == "In" && it["values"] == Value::from_iter(["windows"])
+            })
+        };
+        let terms = self.affinity.node_affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+            .as_array()
+            .filter(|terms| !terms.is_empty());
+        self.os.as_ref().is_some_and(|os| &*os.name == "windows")
+            || OS_LABELS.iter().any(|label| self.node_selector.get(*label).is_some_and(|os| os == "windows"))
+            || terms.is_some_and(|terms| terms.iter().all(asks_for_windows))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    node_affinity: Value,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SecurityContext {
     pub run_as_user: Option<i64>,
+    pub run_as_group: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -73,7 +101,10 @@ pub struct Container<'a> {
     #[serde(borrow)]
     pub command: Option<&'a RawValue>,
     pub args: Option<&'a RawValue>,
-    pub resources: Option<&'a RawValue>,
+    #[serde(default)]
+    pub resources: Resources,
+    #[serde(default)]
+    pub security_context: SecurityContext,
     #[serde(default)]
     pub env: Box<[Variable]>,
     #[serde(default)]
@@ -103,24 +134,4 @@ pub struct Volume<'a> {
     #[serde(borrow, rename = "downwardAPI")]
     pub downward_api: Option<&'a RawValue>,
     pub projected: Option<&'a RawValue>,
-}
-
-/// Devices and huge pages are left out: `wait` needs none, and no QoS class counts them.
-#[derive(Default, Deserialize, Serialize)]
-pub struct Resources {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub requests: Option<Quantities>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub limits: Option<Quantities>,
-}
-
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Quantities {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpu: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ephemeral_storage: Option<String>,
 }

@@ -1,4 +1,13 @@
+use clap::Parser;
+
 use super::*;
+use crate::api::{FILLED, WAIT_CONTAINER as NAME};
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    settings: InitContainer,
+}
 
 fn pod(changes: Value) -> Value {
     let mut pod = json!({"metadata": {"generateName": "web-"}, "spec": {"containers": [{"name": "main"}]}});
@@ -6,17 +15,22 @@ fn pod(changes: Value) -> Value {
     pod
 }
 
-fn admitted_in(namespace: &str, pod: &Value) -> Value {
-    let settings = InitContainer {
-        inject_image: "example/sync:1".into(),
-        inject_pull_policy: "IfNotPresent".into(),
-        inject_pull_secrets: vec!["pull".into()],
-        inject_timeout: "never".into(),
-    };
+/// The CNF's namespace is `default`.
+fn in_namespace(namespace: &str) -> Circumstances<'_> {
+    let is_cnf_namespace = namespace == "default";
+    Circumstances { namespace, is_cnf_namespace, minimums: Some(Quantities::default()), go_ahead_key: "key" }
+}
+
+fn admit(circumstances: &Circumstances, flags: &[&str], pod: &Value) -> Result<Value, CannotWait> {
+    let settings = Flags::parse_from([&["run", "--inject-pull-secrets=pull"], flags].concat()).settings;
     let (text, mut pod) = (pod.to_string(), pod.clone());
-    let additions = serde_json::from_str::<Pod>(&text).unwrap().additions(namespace, &settings, "key");
-    json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(additions.into()).unwrap()).unwrap();
-    pod
+    let patch = serde_json::from_str::<Pod>(&text).unwrap().patch(&settings, circumstances)?;
+    json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(patch.into()).unwrap()).unwrap();
+    Ok(pod)
+}
+
+fn admitted_in(namespace: &str, pod: &Value) -> Value {
+    admit(&in_namespace(namespace), &[], pod).unwrap()
 }
 
 fn admitted(pod: &Value) -> Value {
@@ -46,11 +60,17 @@ fn the_init_container_goes_first_and_all_else_stays() {
 }
 
 #[test]
-fn adding_twice_adds_nothing_even_behind_another_webhooks_container() {
+fn a_second_pass_adds_nothing_and_puts_ours_back_in_front() {
     let mut once = admitted(&pod(json!({})));
     assert_eq!(admitted(&once), once);
     once["spec"]["initContainers"].as_array_mut().unwrap().insert(0, json!({"name": "proxy"}));
-    assert_eq!(admitted(&once), once);
+    assert_eq!(names(&admitted(&once), "initContainers"), [NAME, "proxy"]);
+}
+
+#[test]
+fn a_copy_loses_the_annotation_that_let_the_original_start() {
+    let copy = pod(json!({"metadata": {"annotations": {api::STEERED: "any,released", "kept": "yes"}}}));
+    assert_eq!(admitted(&copy)["metadata"]["annotations"], json!({"kept": "yes"}));
 }
 
 #[test]
@@ -68,34 +88,103 @@ fn exempt_pods_are_not_changed() {
 }
 
 #[test]
-fn a_cnfs_pod_gets_its_own_gate_and_nothing_else() {
+fn a_pod_with_a_purpose_is_a_cnfs_only_in_a_cnf_namespace() {
     let mut cnf = pod(json!({"metadata": {"labels": {api::PURPOSE_LABEL: "cnf1"}}}));
-    let once = admitted(&cnf);
+    assert_eq!(names(&admitted_in("shop", &cnf), "initContainers"), [NAME]);
+    let once = admitted_in("default", &cnf);
     cnf["spec"]["readinessGates"] = json!([{"conditionType": FILLED}]);
-    assert_eq!([&once, &admitted(&once)], [&cnf; 2]);
+    assert_eq!([&once, &admitted_in("default", &once)], [&cnf; 2]);
+}
+
+/// Each of `sizes` is `REQUESTS/LIMITS`, and each of those is `CPU MEMORY`, with `-` for none.
+fn resources(sizes: &str) -> Value {
+    let quantities = |text: &str| {
+        let named = ["cpu", "memory"].into_iter().zip(text.split(' ')).filter(|(_, quantity)| *quantity != "-");
+        Value::from_iter(named)
+    };
+    let parts = ["requests", "limits"].into_iter().zip(sizes.split('/'));
+    parts.filter(|(_, text)| !text.is_empty()).map(|(part, text)| (part, quantities(text))).collect()
+}
+
+fn size_beside(containers: &[&str], minimums: Option<&str>) -> Value {
+    let containers = containers.iter().map(|sizes| json!({"name": sizes, "resources": resources(sizes)}));
+    let minimums = minimums.map(|it| serde_json::from_value(resources(it)["requests"].take()).unwrap());
+    let pod = pod(json!({"spec": {"containers": Value::from_iter(containers)}}));
+    let mut pod = admit(&Circumstances { minimums, ..in_namespace("shop") }, &[], &pod).unwrap();
+    pod["spec"]["initContainers"][0]["resources"].take()
 }
 
 #[test]
-fn resources_are_the_first_containers_without_its_devices() {
-    let resources = |first: Value| {
-        let pod = pod(json!({"spec": {"containers": [{"name": "main", "resources": first}, {"name": "other"}]}}));
-        admitted(&pod)["spec"]["initContainers"][0]["resources"].take()
-    };
-    let plain = json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi", "ephemeral-storage": "2Gi"}});
-    let mut with_devices = plain.clone();
-    with_devices["limits"]["example.com/gpu"] = "1".into();
-    with_devices["claims"] = json!([{"name": "nic"}]);
-    assert_eq!(resources(with_devices), plain);
-    assert_eq!(resources(json!({})), json!({}));
+fn the_size_is_small_and_fits_the_qos_class_and_the_limit_ranges() {
+    for (why, containers, minimums, expected) in [
+        ("best effort", &[""][..], Some("- -"), ""),
+        ("burstable", &["1 1Gi"], Some("- -"), "50m 32Mi"),
+        ("only memory is limited", &["1 1Gi/- 2Gi"], Some("- -"), "50m 32Mi/- 32Mi"),
+        ("guaranteed", &["2 1G/2 1G"], Some("- -"), "50m 32Mi/50m 32Mi"),
+        ("a later container has a size", &["", "1 1Gi/1 1Gi"], Some("- -"), "50m 32Mi/50m 32Mi"),
+        ("a smaller pod is charged no more", &["10m 16Mi/0.02 1Gi"], Some("- -"), "10m 16Mi/0.02 32Mi"),
+        ("a minimum", &["1 1Gi/1 1Gi"], Some("100m 6e7"), "100m 6e7/100m 6e7"),
+        ("a low minimum", &["1 1Gi/1 1Gi"], Some("1m 4Mi"), "50m 32Mi/50m 32Mi"),
+        ("LimitRanges cannot be read", &["1 1Gi/2 2Gi", "3 3Gi"], None, "1 1Gi/2 2Gi"),
+    ] {
+        assert_eq!(size_beside(containers, minimums), resources(expected), "{why}");
+    }
 }
 
 #[test]
-fn a_user_is_named_only_in_a_pod_that_runs_as_root() {
-    let user = |id: u32| {
-        let mut pod = admitted(&pod(json!({"spec": {"securityContext": {"runAsUser": id}}})));
-        pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"].take()
+fn devices_are_left_out_and_a_later_webhooks_resize_is_followed() {
+    let size = json!({"limits": {"ephemeral-storage": "2Gi", "example.com/gpu": "1"}, "claims": [{"name": "nic"}]});
+    let mut once = admitted(&pod(json!({"spec": {"containers": [{"name": "main", "resources": size}]}})));
+    assert_eq!(once["spec"]["initContainers"][0]["resources"], json!({"limits": {"ephemeral-storage": "2Gi"}}));
+    once["spec"]["containers"][0]["resources"] = resources("1 1Gi/1 1Gi");
+    assert_eq!(admitted(&once)["spec"]["initContainers"][0]["resources"], resources("50m 32Mi/50m 32Mi"));
+}
+
+#[test]
+fn a_user_is_named_wherever_the_pods_containers_name_one() {
+    for (of_pod, of_containers, expected) in [
+        (None, [None, None], None),
+        (Some(1000), [None, None], None),
+        (Some(0), [None, None], Some(65532)),
+        (None, [Some(1500), Some(1600)], Some(1500)),
+        (Some(1000), [Some(0), Some(1600)], Some(1600)),
+        (None, [None, Some(0)], Some(65532)),
+    ] {
+        let containers = of_containers.map(|id| json!({"name": "a", "securityContext": {"runAsUser": id}}));
+        let pod = admitted(&pod(json!({"spec": {"securityContext": {"runAsUser": of_pod}, "containers": containers}})));
+        let named = pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"].as_i64();
+        assert_eq!(named, expected, "{of_pod:?} {of_containers:?}");
+    }
+}
+
+#[test]
+fn the_flags_set_the_resources_and_amend_the_security_context() {
+    let context = r#"--inject-security-context={"runAsUser": 7, "seccompProfile": null}"#;
+    let flags = [r#"--inject-resources={"limits": {"cpu": "1"}}"#, context];
+    let pod = admit(&in_namespace("shop"), &flags, &pod(json!({}))).unwrap();
+    let Value::Object(context) = &pod["spec"]["initContainers"][0]["securityContext"] else { panic!("{pod}") };
+    assert_eq!(pod["spec"]["initContainers"][0]["resources"], resources("/1 -"));
+    assert_eq!((&context["runAsUser"], &context["runAsNonRoot"]), (&json!(7), &json!(true)));
+    assert!(!context.contains_key("seccompProfile"));
+}
+
+#[test]
+fn a_windows_pod_is_refused_with_the_label_that_opts_it_out() {
+    let affinity = |systems: &[&str]| {
+        let term = |os| json!({"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": [os]}]});
+        let required = json!({"nodeSelectorTerms": Value::from_iter(systems.iter().map(term))});
+        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}})
     };
-    assert_eq!([0, 1000].map(user), [json!(USER), Value::Null]);
+    for (spec, is_refused) in [
+        (json!({"os": {"name": "windows"}}), true),
+        (json!({"nodeSelector": {"kubernetes.io/os": "windows"}}), true),
+        (affinity(&["windows"]), true),
+        (affinity(&["windows", "linux"]), false),
+        (json!({"os": {"name": "linux"}}), false),
+    ] {
+        let refusal = admit(&in_namespace("shop"), &[], &pod(json!({"spec": spec}))).err();
+        assert_eq!(refusal.is_some_and(|it| it.to_string().contains("akraino.org/wait=false")), is_refused, "{spec}");
+    }
 }
 
 #[test]
@@ -140,12 +229,4 @@ fn the_go_aheads_key_goes_only_where_it_is_left_blank() {
         assert_eq!(spec["initContainers"][0]["env"][2], filled);
         assert_eq!([&spec["initContainers"][2]["env"], &spec["containers"][1]["env"]], [&json!([other, after]); 2]);
     }
-}
-
-#[test]
-fn a_timeout_that_wait_would_refuse_is_refused() {
-    assert_eq!(
-        ["never", "30", "5m", "0", "-1s", "soon"].map(|it| timeout(it).is_ok()),
-        [true, true, true, false, false, false]
-    );
 }

@@ -9,7 +9,7 @@ use super::{
     facts::Facts,
 };
 use crate::{
-    api::{State, Status},
+    api::{self, State, Status},
     inspect::Reported,
     model::{Key, Reason},
     text::{counted, some_of},
@@ -31,6 +31,7 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
         }
     };
     findings.extend(of_held_pods(facts));
+    findings.extend(of_pods_without_image(&facts.without_image));
     findings
 }
 
@@ -113,4 +114,15 @@ fn of_held_pods(facts: &Facts) -> Vec<Finding> {
         Subject::Pods.says(Warning, message).because(reason)
     };
     by_cause.into_iter().map(finding).collect()
+}
+
+fn of_pods_without_image(pods: &[Key]) -> Option<Finding> {
+    let message = format!(
+        "The image of the init container {} cannot be pulled for {}: {}. Set the chart value webhook.imagePullSecrets to \
+         a Secret that their namespace has, or webhook.image to an image that every node can pull. Then create them again.",
+        api::WAIT_CONTAINER,
+        counted(pods.len(), "pod"),
+        some_of(pods)
+    );
+    (!pods.is_empty()).then(|| Subject::Pods.says(Error, message).because(Reason::CannotPullImage))
 }

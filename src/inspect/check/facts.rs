@@ -20,6 +20,8 @@ pub struct Facts {
     /// What is wrong with each Secret and key that a CNF names. Each completes "Replica X: ...".
     pub secret_faults: BTreeMap<(Key, &'static str), String>,
     pub held: Vec<Held>,
+    /// The pods whose node cannot pull the image of the injected init container.
+    pub without_image: Vec<Key>,
     /// Each completes "You may not ...".
     pub forbidden: BTreeSet<String>,
 }
@@ -42,6 +44,9 @@ pub struct Webhook {
     pub has_ca: bool,
     /// Its Service, if no pod is ready behind it.
     pub dead_service: Option<Key>,
+    pub holds_selected_pods: bool,
+    /// Whether `release` has switched it off.
+    pub is_released: bool,
 }
 
 pub struct Cnf {
@@ -89,8 +94,9 @@ impl Cnf {
 
 impl Facts {
     pub fn new(crd: Option<CrdState>, liveness: Liveness) -> Self {
-        let (controllers, webhooks, cnfs, applications, secret_faults, held, forbidden) = Default::default();
-        Self { crd, liveness, controllers, webhooks, cnfs, applications, secret_faults, held, forbidden }
+        let (controllers, webhooks, cnfs, applications, secret_faults, held, without_image, forbidden) =
+            Default::default();
+        Self { crd, liveness, controllers, webhooks, cnfs, applications, secret_faults, held, without_image, forbidden }
     }
 
     pub fn users<'a>(&'a self, key: &'a Key, cnf: &'a Cnf) -> impl Iterator<Item = (&'a Key, &'a Reported)> {

@@ -25,8 +25,7 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
     match facts.webhooks.as_deref() {
         Some([]) => findings.push(Subject::Webhook.says(
             Warning,
-            "There is none, so the label sdewan.akraino.org/wait holds no pod back, and a new pod can send before it is \
-             steered. Install the chart with webhook.enabled.",
+            "There is none, so a new pod can send before it is steered. Install the chart with webhook.enabled.",
         )),
         all => findings.extend(all.into_iter().flatten().map(of_webhook)),
     }
@@ -92,10 +91,18 @@ fn of_deployment(controller: &Controller, liveness: &Liveness) -> Vec<Finding> {
 }
 
 fn of_webhook(webhook: &Webhook) -> Finding {
-    let refused = "so pods that ask to wait cannot be created. Check the controller's pods and their log.";
+    let refused = "so pods that must wait cannot be created. Check the controller's pods and their log.";
     let (severity, message) = match &webhook.dead_service {
+        _ if webhook.is_released => {
+            (Warning, "`release` has switched it off, so no pod waits. Start the controller, or uninstall it.".into())
+        }
         Some(service) => (Warning, format!("No pod is ready behind its Service {service}, {refused}")),
         None if !webhook.has_ca => (Warning, format!("It has no caBundle, {refused}")),
+        None if !webhook.holds_selected_pods => {
+            let message = "Only pods with the label sdewan.akraino.org/wait=true wait, so any other can send before it is \
+                           steered. Turn on the chart value webhook.selectedPods.";
+            (Warning, message.into())
+        }
         None => (Ok, "It is in order.".into()),
     };
     Subject::Webhook.says(severity, message).named(&webhook.name)

@@ -25,14 +25,14 @@ use crate::{
     cnf,
     fleet::{Failure, Fault, Link, found},
     index::Index,
+    inject::configurations::{LABELLED_SUFFIX, is_switched_off},
     inspect::{APPLICATIONS, DEPLOYMENTS, PODS, Reported, Sight, each_in_sight, path, projected},
-    model::{Event, Key, Pod},
+    model::{Event, Injected, Key, Pod},
 };
 
 /// A change that the controller is still working on is given this long, since `check` often follows one.
 const SETTLING: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(500);
-const NAME_LABEL: &str = "app.kubernetes.io/name";
 /// What the controller cannot steer without: the verb, the API group and the resource.
 const NEEDS: [(&str, &str, &str); 10] = [
     ("list", "", "pods"),
@@ -64,7 +64,7 @@ impl Controller {
         let spec = deployment.spec.as_ref()?;
         let labels = spec.template.metadata.as_ref()?.labels.as_ref()?;
         let pod =
-            spec.template.spec.as_ref().filter(|_| labels.get(NAME_LABEL).is_some_and(|it| it == api::PROGRAM))?;
+            spec.template.spec.as_ref().filter(|_| labels.get(api::NAME_LABEL).is_some_and(|it| it == api::PROGRAM))?;
         let (key, status) = (slim::key(deployment), deployment.status.as_ref());
         Some(Self {
             wanted: spec.replicas.unwrap_or(1),
@@ -152,7 +152,11 @@ impl Facts {
             let (key, pod) = projected(object);
             let is_of_cnf = pod.replica().is_some_and(|replica| cnfs.contains_key(&replica.identity.deployment));
             let is_asked_for = is_of_cnf || namespace.is_none_or(|only| only == key.namespace());
-            self.held.extend(Held::of(&key, &pod).filter(|_| is_asked_for));
+            if pod.gate().is_some_and(|gate| gate.injected == Some(Injected::CannotPullImage)) {
+                self.without_image.extend(is_asked_for.then(|| key.clone()));
+            } else {
+                self.held.extend(Held::of(&key, &pod).filter(|_| is_asked_for));
+            }
             if is_of_cnf {
                 index.apply(Event::Pod(key, Some(pod)));
             }
@@ -231,10 +235,11 @@ impl Facts {
     }
 
     async fn read_webhooks(&mut self, link: Link<'_>) -> Result<(), Fault> {
-        let mut configurations = Vec::new();
+        let (mut configurations, mut names) = (Vec::new(), BTreeSet::new());
         let add = |mut configuration: MutatingWebhookConfiguration| {
+            names.insert(configuration.name_any());
             let mut ours = configuration.webhooks.take().unwrap_or_default();
-            ours.retain(|webhook| webhook.name.ends_with(".wait.sdewan.akraino.org"));
+            ours.retain(|webhook| webhook.name.ends_with(LABELLED_SUFFIX));
             configurations.extend((!ours.is_empty()).then(|| (configuration.name_any(), ours)));
             Ok(())
         };
@@ -252,7 +257,9 @@ impl Facts {
                 self.note(is_served.is_some(), "list EndpointSlices, so the webhook's Service was not checked");
                 dead_service.take_if(|_| is_served != Some(false));
             }
-            webhooks.push(Webhook { name, has_ca, dead_service });
+            let holds_selected_pods = names.contains(&format!("{name}-selected"));
+            let is_released = entries.iter().any(is_switched_off);
+            webhooks.push(Webhook { name, has_ca, dead_service, holds_selected_pods, is_released });
         }
         self.webhooks = is_allowed.then_some(webhooks);
         Ok(())

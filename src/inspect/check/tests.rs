@@ -26,7 +26,13 @@ fn healthy() -> Facts {
         lacks_account,
         denied,
     }]);
-    facts.webhooks = Some(vec![Webhook { name: "sync".into(), has_ca: true, dead_service: None }]);
+    facts.webhooks = Some(vec![Webhook {
+        name: "sync".into(),
+        has_ca: true,
+        dead_service: None,
+        holds_selected_pods: true,
+        is_released: false,
+    }]);
     let identity = Identity {
         pod: key("cnf1-a"),
         uid: String::new(),
@@ -90,6 +96,9 @@ fn only_what_stops_steering_now_or_at_the_next_restart_is_an_error() {
         (|it| controller(it).denied.push("list pods".into()), "error controller"),
         (|it| it.webhooks = Some(Vec::new()), "warning webhook"),
         (|it| it.webhooks.as_mut().unwrap()[0].has_ca = false, "warning webhook"),
+        (|it| it.webhooks.as_mut().unwrap()[0].holds_selected_pods = false, "warning webhook"),
+        (|it| it.webhooks.as_mut().unwrap()[0].is_released = true, "warning webhook"),
+        (|it| it.without_image.push(key("new")), "error pods CannotPullImage"),
         (|it| cnf(it).wanted = 2, "warning cnf"),
         (|it| cnf(it).replicas = Some(Vec::new()), "error cnf NoReadyReplica"),
         (|it| drop(cnf(it).labels.remove(api::PURPOSE_LABEL)), "error cnf"),

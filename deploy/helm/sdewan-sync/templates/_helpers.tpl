@@ -25,7 +25,8 @@ labels:
 {{- end }}
 
 {{- define "sdewan-sync.cnfNamespaces" -}}
-{{- .Values.cnfNamespaces | default (list .Release.Namespace "default") | uniq | join "," -}}
+{{- $names := .Values.cnfNamespaces | default (list "default") }}
+{{- has "*" $names | ternary "*" ($names | uniq | join ",") -}}
 {{- end }}
 
 {{/* Labels with the user's own added. Takes the root context and those. A key is written once, and ours wins. */}}
@@ -55,11 +56,16 @@ labels:
 {{- if and (dig "enabled" true (.Values.webhook | default dict)) (not $isDryRun) }}true{{ end }}
 {{- end }}
 
-{{/* Not empty if the API server filled in rollingUpdate for an older chart, so that no apply can remove it. */}}
-{{- define "sdewan-sync.hasUnownedStrategy" -}}
-{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (include "sdewan-sync.name" .) }}
-{{- $owners := dig "metadata" "managedFields" list $live | toJson }}
-{{- if and (dig "spec" "strategy" "rollingUpdate" "" $live) (not (contains "f:maxSurge" $owners)) }}true{{ end }}
+{{/* Not empty if the pods that applications select wait with no label. */}}
+{{- define "sdewan-sync.holdsSelectedPods" -}}
+{{- if and (include "sdewan-sync.hasWebhook" .) (dig "selectedPods" true (.Values.webhook | default dict)) }}true{{ end }}
+{{- end }}
+
+{{/* The controller's ports, as YAML. */}}
+{{- define "sdewan-sync.ports" -}}
+{{- range $name, $usual := dict "metrics" 8080 "probes" 8081 "webhook" 9443 }}
+{{ $name }}: "{{ dig $name $usual ($.Values.ports | default dict) | int }}"
+{{- end }}
 {{- end }}
 
 {{/* A role and its binding. Takes the root context, a name, rules, and a namespace unless it is cluster-wide. */}}

@@ -1,6 +1,7 @@
 {{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElection) }}
 {{- fail "more than one replica needs leaderElection: true, since a CNF must have one writer" }}
-{{- end -}}
+{{- end }}
+{{- $ports := include "sdewan-sync.ports" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,18 +9,18 @@ metadata:
 spec:
   replicas: {{ .Values.replicaCount }}
   strategy:
-    {{- if .Values.leaderElection }}
+    {{- if and .Values.leaderElection .Values.hostNetwork }}
+    # An old and a new pod cannot share a node's ports, so on a single node the old one must go first.
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 1
+    {{- else if .Values.leaderElection }}
     type: RollingUpdate
     # The defaults, spelled out: server-side apply removes only what it set, and Recreate forbids them.
     rollingUpdate:
       maxSurge: 25%
       maxUnavailable: 25%
-    {{- else if include "sdewan-sync.hasUnownedStrategy" . }}
-    # Stops the old pod first too, and takes these fields over, so that the next upgrade can go to Recreate.
-    type: RollingUpdate
-    rollingUpdate:
-      maxSurge: 0
-      maxUnavailable: 100%
     {{- else }}
     type: Recreate
     {{- end }}
@@ -37,6 +38,10 @@ spec:
     spec:
       serviceAccountName: {{ include "sdewan-sync.name" . }}
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       # Longer than a write to a CNF may take, so that none is cut short.
       terminationGracePeriodSeconds: 45
       securityContext:
@@ -56,11 +61,19 @@ spec:
             - run
             - --check-interval={{ include "sdewan-sync.time" .Values.checkInterval }}
             - --cnf-namespaces={{ include "sdewan-sync.cnfNamespaces" . }}
+            {{- if ne $ports.metrics "8080" }}
+            - --metrics-bind-address=:{{ $ports.metrics }}
+            {{- end }}
+            {{- if ne $ports.probes "8081" }}
+            - --health-probe-bind-address=:{{ $ports.probes }}
+            {{- end }}
             - {{ printf "--cnf-server-name=%s" .Values.cnfServerName | quote }}
             - --cross-namespace={{ .Values.crossNamespace }}
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.leaderElection }}
             - --leader-elect
+            {{- else }}
+            - --leader-elect=false
             {{- end }}
             - --leader-election-namespace={{ .Release.Namespace }}
             {{- if ne (.Values.logLevel | default "info") "info" }}
@@ -73,8 +86,8 @@ spec:
             {{- if ne (join "," $tables) "40" }}
             - --routing-tables={{ join "," $tables }}
             {{- end }}
-            {{- if .Values.restoreRoutes }}
-            - --restore-routes
+            {{- if eq (toString .Values.restoreRoutes) "false" }}
+            - --restore-routes=false
             {{- end }}
             {{- with .Values.secondaryCidrs }}
             - --secondary-cidrs={{ join "," . }}
@@ -88,6 +101,12 @@ spec:
             {{- if include "sdewan-sync.hasWebhook" . }}
             {{- $webhook := .Values.webhook | default dict }}
             - --webhook-configuration={{ include "sdewan-sync.name" . }}
+            {{- if include "sdewan-sync.holdsSelectedPods" . }}
+            - --webhook-selected-configuration={{ include "sdewan-sync.name" . }}-selected
+            {{- end }}
+            {{- if ne $ports.webhook "9443" }}
+            - --webhook-bind-address=:{{ $ports.webhook }}
+            {{- end }}
             - --webhook-namespace={{ .Release.Namespace }}
             - --inject-pull-policy={{ $webhook.imagePullPolicy | default .Values.image.pullPolicy }}
             {{- range $webhook.imagePullSecrets }}
@@ -95,6 +114,12 @@ spec:
             {{- end }}
             {{- with $webhook.waitTimeout }}
             - --inject-timeout={{ include "sdewan-sync.time" . }}
+            {{- end }}
+            {{- with $webhook.resources }}
+            - {{ printf "--inject-resources=%s" (toJson .) | quote }}
+            {{- end }}
+            {{- with $webhook.securityContext }}
+            - {{ printf "--inject-security-context=%s" (toJson .) | quote }}
             {{- end }}
             {{- end }}
             {{- range .Values.extraArgs }}
@@ -113,12 +138,12 @@ spec:
           {{- end }}
           ports:
             - name: metrics
-              containerPort: 8080
+              containerPort: {{ $ports.metrics }}
             - name: probes
-              containerPort: 8081
+              containerPort: {{ $ports.probes }}
             {{- if include "sdewan-sync.hasWebhook" . }}
             - name: webhook
-              containerPort: 9443
+              containerPort: {{ $ports.webhook }}
             {{- end }}
           livenessProbe:
             httpGet:

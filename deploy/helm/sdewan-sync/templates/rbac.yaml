@@ -30,8 +30,16 @@
 {{- if include "sdewan-sync.hasWebhook" . }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
-  resourceNames: [{{ include "sdewan-sync.name" . | quote }}]
+  resourceNames:
+    - {{ include "sdewan-sync.name" . | quote }}
+    {{- if include "sdewan-sync.holdsSelectedPods" . }}
+    - {{ include "sdewan-sync.name" . }}-selected
+    {{- end }}
   verbs: [get, list, watch, patch]
+# To fit the injected container to each namespace.
+- apiGroups: [""]
+  resources: [limitranges]
+  verbs: [list, watch]
 {{- end }}
 {{- end }}
 
@@ -65,7 +73,7 @@ metadata:
   {{- include "sdewan-sync.metadata" . | nindent 2 }}
 {{- include "sdewan-sync.grant" (dict "root" . "suffix" "" "rules" "sdewan-sync.clusterRules") }}
 {{- range splitList "," (include "sdewan-sync.cnfNamespaces" .) }}
-{{- include "sdewan-sync.grant" (dict "root" $ "suffix" "-secrets" "rules" "sdewan-sync.secretRules" "namespace" .) }}
+{{- include "sdewan-sync.grant" (dict "root" $ "suffix" "-secrets" "rules" "sdewan-sync.secretRules" "namespace" (eq . "*" | ternary "" .)) }}
 {{- end }}
 {{- include "sdewan-sync.grant" (dict "root" . "suffix" "-lease" "rules" "sdewan-sync.leaseRules" "namespace" .Release.Namespace) }}
 {{- if include "sdewan-sync.hasWebhook" . }}
