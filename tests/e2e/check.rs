@@ -119,6 +119,8 @@ fn it_checks_the_installation_and_a_permission_that_only_a_restart_would_miss() 
 
     site.kubectl(&["delete", "rolebinding", "sdewan-sync-secrets", "-n=default"]).succeeds();
     finds(&program, "error", "may not get the Secret default/cnf1-account");
+    site.kubectl(&["delete", "clusterrolebinding", "sdewan-sync"]).succeeds();
+    finds(&program, "error", "get customresourcedefinitions");
 }
 
 #[test]

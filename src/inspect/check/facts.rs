@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::permissions::{Need, Setup};
 use crate::{
     api,
     cluster::{lease::Liveness, secrets},
@@ -35,8 +36,9 @@ pub struct Controller {
     pub is_dry_run: bool,
     pub account: Key,
     pub lacks_account: bool,
-    /// What its account may not do, and must.
-    pub denied: Vec<String>,
+    pub setup: Setup,
+    /// What the chart grants, and its account may not do.
+    pub denied: Vec<Need>,
 }
 
 pub struct Webhook {

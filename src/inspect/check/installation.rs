@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cluster::{crd, lease::Liveness},
     model::{CrdState, Reason},
-    text::some_of,
+    text::joined,
 };
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
@@ -78,12 +78,16 @@ fn of_deployment(controller: &Controller, liveness: &Liveness) -> Vec<Finding> {
         );
     }
     if !controller.denied.is_empty() {
-        let denied = some_of(&controller.denied);
+        let (severity, outcome) = match controller.denied.iter().all(|need| need.is_optional) {
+            true => (Warning, "though it steers without that"),
+            false => (Error, "so it fails by its next restart"),
+        };
+        let denied = joined(&controller.denied, ", ");
         add(
-            Error,
+            severity,
             format!(
-                "Its ServiceAccount {account} may not {denied}, so it fails by its next restart. Apply the chart \
-                 again, with each CNF's namespace in cnfNamespaces."
+                "Its ServiceAccount {account} may not {denied}, {outcome}. Apply the chart again, with each CNF's \
+                 namespace in cnfNamespaces."
             ),
         );
     }

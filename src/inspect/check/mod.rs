@@ -6,6 +6,7 @@ mod applications;
 mod cnfs;
 mod facts;
 mod installation;
+mod permissions;
 mod read;
 #[cfg(test)]
 mod tests;

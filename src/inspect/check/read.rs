@@ -6,24 +6,20 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use k8s_openapi::api::{
-    admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment,
-    authorization::v1::SubjectAccessReview,
-};
-use kube::{
-    ResourceExt,
-    api::{ListParams, PostParams},
-    core::Request,
-};
+use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment};
+use kube::{ResourceExt, api::ListParams, core::Request};
 use serde::de::IgnoredAny;
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::facts::{Cnf, Controller, Facts, Held, Webhook};
+use super::{
+    facts::{Cnf, Controller, Facts, Held, Webhook},
+    permissions::Setup,
+};
 use crate::{
     api,
     cluster::{client::status_code, crd, lease::liveness, secrets, slim},
     cnf,
-    fleet::{Failure, Fault, Link, found},
+    fleet::{Fault, Link, found},
     index::Index,
     inject::configurations::{LABELLED_SUFFIX, is_switched_off},
     inspect::{APPLICATIONS, DEPLOYMENTS, PODS, Reported, Sight, each_in_sight, path, projected},
@@ -33,20 +29,7 @@ use crate::{
 /// A change that the controller is still working on is given this long, since `check` often follows one.
 const SETTLING: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(500);
-/// What the controller cannot steer without: the verb, the API group and the resource.
-const NEEDS: [(&str, &str, &str); 10] = [
-    ("list", "", "pods"),
-    ("watch", "", "pods"),
-    ("list", "", "namespaces"),
-    ("list", "apps", "deployments"),
-    ("watch", "apps", "deployments"),
-    ("list", APPLICATION_GROUP, "sdewanapplications"),
-    ("watch", APPLICATION_GROUP, "sdewanapplications"),
-    ("patch", APPLICATION_GROUP, "sdewanapplications"),
-    ("patch", APPLICATION_GROUP, "sdewanapplications/status"),
-    ("patch", "", "pods/status"),
-];
-const APPLICATION_GROUP: &str = "batch.sdewan.akraino.org";
+const REVIEWS_AT_ONCE: usize = 4;
 
 impl Held {
     /// A pod that has no address yet waits for Kubernetes, and a CNF that is starting waits for itself.
@@ -66,12 +49,22 @@ impl Controller {
         let pod =
             spec.template.spec.as_ref().filter(|_| labels.get(api::NAME_LABEL).is_some_and(|it| it == api::PROGRAM))?;
         let (key, status) = (slim::key(deployment), deployment.status.as_ref());
+        let arguments: Vec<_> = pod.containers.iter().flat_map(|it| it.args.iter().flatten()).collect();
+        let flag = |name: &str| arguments.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
+        let namespace = |name| flag(name).unwrap_or(key.namespace());
+        let is_elected = flag("--leader-elect") != Some("false");
+        let setup = Setup {
+            lease_namespace: is_elected.then(|| namespace("--leader-election-namespace").into()),
+            holds_selected_pods: flag("--webhook-selected-configuration").is_some(),
+            webhook: flag("--webhook-configuration").map(|name| Key::new(namespace("--webhook-namespace"), name)),
+        };
         Some(Self {
+            setup,
             wanted: spec.replicas.unwrap_or(1),
             available: status
                 .filter(|it| it.observed_generation.is_some())
                 .map(|it| it.available_replicas.unwrap_or(0)),
-            is_dry_run: pod.containers.iter().flat_map(|it| it.args.iter().flatten()).any(|it| it == "--dry-run"),
+            is_dry_run: arguments.iter().any(|it| *it == "--dry-run"),
             account: Key::new(key.namespace(), pod.service_account_name.as_deref().unwrap_or("default")),
             lacks_account: false,
             denied: Vec::new(),
@@ -220,11 +213,13 @@ impl Facts {
             let accounts = path(("/api/v1", "serviceaccounts"), Some(account.namespace()));
             let read = link.get::<IgnoredAny>(&format!("{accounts}/{}", account.name())).await;
             controller.lacks_account = read.is_err_and(|failure| failure.is(404));
-            let general = NEEDS.into_iter().map(|need| (need, None));
-            let needs: Vec<_> = general.chain(secrets.iter().map(|it| (("get", "", "secrets"), Some(it)))).collect();
-            for some in needs.chunks(4) {
-                match try_join_all(some.iter().map(|&(need, object)| denial(link, account, need, object))).await {
-                    Ok(denials) => controller.denied.extend(denials.into_iter().flatten()),
+            let needs = controller.setup.needs(&secrets).map_err(|error| Fault::Pending(error.to_string()))?;
+            for some in needs.chunks(REVIEWS_AT_ONCE) {
+                match try_join_all(some.iter().map(|need| need.is_granted(link, account))).await {
+                    Ok(answers) => {
+                        let denied = some.iter().zip(answers).filter(|(_, is_granted)| !is_granted);
+                        controller.denied.extend(denied.map(|(need, _)| need.clone()));
+                    }
                     Err(failure) if failure.is(403) => is_allowed = false,
                     Err(failure) => return Err(failure.into()),
                 }
@@ -264,30 +259,6 @@ impl Facts {
         self.webhooks = is_allowed.then_some(webhooks);
         Ok(())
     }
-}
-
-/// The need in words, if the account is denied it. A review is a question, and nothing is stored.
-async fn denial(
-    link: Link<'_>,
-    account: &Key,
-    (verb, group, resource): (&str, &str, &str),
-    object: Option<&Key>,
-) -> Result<Option<String>, Failure> {
-    let (kind, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let everyone = "system:serviceaccounts";
-    let review = json!({"spec": {
-        "user": format!("system:serviceaccount:{}:{}", account.namespace(), account.name()),
-        "groups": ["system:authenticated", everyone, format!("{everyone}:{}", account.namespace())],
-        "resourceAttributes": {
-            "verb": verb, "group": group, "resource": kind, "subresource": subresource,
-            "namespace": object.map(Key::namespace), "name": object.map(Key::name),
-        },
-    }});
-    let reviews = Request::new("/apis/authorization.k8s.io/v1/subjectaccessreviews");
-    let request = reviews.create(&PostParams::default(), review.to_string().into())?;
-    let answer: SubjectAccessReview = link.send(request, |reply| Ok(serde_json::from_slice(reply)?)).await?;
-    let words = object.map_or(format!("{verb} {resource}"), |secret| format!("{verb} the Secret {secret}"));
-    Ok(answer.status.is_none_or(|status| !status.allowed).then_some(words))
 }
 
 /// Nothing, if the user may not know.

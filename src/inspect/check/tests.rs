@@ -24,6 +24,7 @@ fn healthy() -> Facts {
         is_dry_run,
         account,
         lacks_account,
+        setup: Default::default(),
         denied,
     }]);
     facts.webhooks = Some(vec![Webhook {
@@ -93,7 +94,7 @@ fn only_what_stops_steering_now_or_at_the_next_restart_is_an_error() {
             "warning controller; error controller",
         ),
         (|it| controller(it).lacks_account = true, "error controller"),
-        (|it| controller(it).denied.push("list pods".into()), "error controller"),
+        (|it| controller(it).denied.push(Default::default()), "error controller"),
         (|it| it.webhooks = Some(Vec::new()), "warning webhook"),
         (|it| it.webhooks.as_mut().unwrap()[0].has_ca = false, "warning webhook"),
         (|it| it.webhooks.as_mut().unwrap()[0].holds_selected_pods = false, "warning webhook"),

@@ -84,7 +84,9 @@ metadata:
     {{- include "sdewan-sync.labels" $.root | nindent 4 }}
 {{- if eq $object $kind }}
 rules:
-  {{- include $.rules $.root | nindent 2 }}
+  {{- range $.rules }}
+  {{- list (omit . "optional") | toYaml | nindent 2 }}
+  {{- end }}
 {{- else }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
