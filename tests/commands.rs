@@ -83,6 +83,7 @@ fn a_missing_or_broken_kubeconfig_names_the_fix_and_shows_no_token() {
 
 #[test]
 fn a_bad_flag_or_variable_is_refused_by_name() {
+    assert!(program().run(&["run", "-h"]).succeeds().lines().any(|it| it.contains("LEADER_ELECT=] [default: true]")));
     program().run(&["run", "--check-interval=soon"]).fails_with("such as 30, 30s");
     program().env("SDEWAN_SYNC_SECONDARY_CIDRS", "10.0.0.0").run(&["run"]).fails_with("--secondary-cidrs");
     program().run(&["run", "--cnf-namespaces=Edge"]).fails_with("--cnf-namespaces");

@@ -2,22 +2,22 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{info, warn};
 
 use crate::{
-    cluster::{self, secrets},
+    cluster::{self, Sight, secrets},
     cnf::Dialling,
     go_ahead::CurrentSigner,
     index::{Index, Mode, Policy},
     inject::{Call, Calls},
-    model::{Event, Gauge, Holding, Identity, Leadership, MembershipChange},
+    model::{Event, Freezes, Gauge, Holding, Identity, Leadership, MembershipChange},
     replica::{Environment, Replicas, Settings},
     report::{self, Facts, Writer},
     text::joined,
@@ -25,9 +25,8 @@ use crate::{
 
 /// How far the watches may run ahead of the index.
 const QUEUED_EVENTS: usize = 16;
-/// The loop turns at least this often, so a longer gap means that the process was frozen.
+/// The loop turns at least this often, so that the pause after a freeze ends in time.
 const HEARTBEAT: Duration = Duration::from_millis(500);
-const FREEZE: Duration = Duration::from_secs(2);
 /// By then each watch has said that it is behind.
 const WAKING: Duration = Duration::from_secs(1);
 
@@ -42,14 +41,15 @@ pub struct Pipeline {
     leadership: Leadership,
     scrapes: mpsc::Receiver<Scrape>,
     webhook: Option<Calls>,
-    /// On both clocks, since the monotonic one stands still while the machine is suspended.
-    last_turn: (Instant, SystemTime),
+    sight: watch::Receiver<Sight>,
+    freezes: u64,
     woke_at: Option<Instant>,
 }
 
 impl Pipeline {
     pub fn start(
         client: &Client,
+        pinger: Client,
         policy: Policy,
         mode: Mode,
         settings: Settings,
@@ -58,8 +58,9 @@ impl Pipeline {
     ) -> Self {
         let (feed, events) = mpsc::channel(QUEUED_EVENTS);
         let reads_networks = !policy.secondary_cidrs.is_empty();
-        let options = cluster::Options { reads_networks, accepts_deleting_crd: mode == Mode::Release };
-        tokio::spawn(cluster::follow(client.clone(), options, feed));
+        let options = cluster::Options { pinger, reads_networks, accepts_deleting_crd: mode == Mode::Release };
+        let (told, sight) = watch::channel(Sight::default());
+        tokio::spawn(cluster::follow(client.clone(), options, feed, told));
         let for_secrets = client.clone();
         let read_secrets = Arc::new(move |replica: Identity| {
             let client = for_secrets.clone();
@@ -73,7 +74,8 @@ impl Pipeline {
             leadership,
             scrapes: mpsc::channel(1).1,
             webhook: None,
-            last_turn: (Instant::now(), SystemTime::now()),
+            sight,
+            freezes: Freezes::so_far().count,
             woke_at: None,
         }
     }
@@ -90,6 +92,10 @@ impl Pipeline {
         if holds_selected_pods {
             self.apply(Event::Holding(Holding::default()));
         }
+    }
+
+    pub fn sight(&self) -> watch::Receiver<Sight> {
+        self.sight.clone()
     }
 
     pub fn has_listed(&self) -> bool {
@@ -183,10 +189,9 @@ impl Pipeline {
 
     /// Call before acting on anything: what was decided before a freeze may be long out of date.
     fn notice_freeze(&mut self) -> &mut Self {
-        let (before, wall) = std::mem::replace(&mut self.last_turn, (Instant::now(), SystemTime::now()));
-        let gap = before.elapsed().max(wall.elapsed().unwrap_or_default());
-        if gap > FREEZE {
-            warn!("the process stood still for {} s; removing no rule until the watches have caught up", gap.as_secs());
+        let freezes = Freezes::so_far().count;
+        if std::mem::replace(&mut self.freezes, freezes) != freezes {
+            warn!("the process stood still; removing no rule until the cluster is listed again");
             self.woke_at = Some(Instant::now());
             self.apply(Event::JustWoke(true));
         } else if self.woke_at.take_if(|at| at.elapsed() > WAKING).is_some() {

@@ -140,8 +140,15 @@ impl Args {
             dry_run: false,
             counters: Arc::default(),
         };
-        let mut pipeline =
-            Pipeline::start(client, self.policy, Mode::Release, settings, self.dialling, source.subscribe());
+        let mut pipeline = Pipeline::start(
+            client,
+            client.clone(),
+            self.policy,
+            Mode::Release,
+            settings,
+            self.dialling,
+            source.subscribe(),
+        );
         let listing = timeout(self.timeout, pipeline.run_until(Pipeline::has_listed)).await;
         listing.map_err(|_| anyhow!("the cluster cannot be listed; see above"))?;
         source.grant(None);

@@ -41,8 +41,8 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value = ":8081")]
     health_probe_bind_address: BindAddress,
 
-    /// Write only while holding the Lease, so that several copies can run
-    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    /// Write only while holding the Lease, by which commands tell that a controller is at work
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
     #[arg(value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     leader_elect: bool,
 
@@ -106,7 +106,9 @@ impl Args {
         let Self { check_interval, restore_routes, dry_run, .. } = self;
         let settings = Settings { check_interval, prune: self.prune_cidrs, restore_routes, dry_run, counters };
         let mode = if dry_run { Mode::DryRun } else { Mode::Run };
-        let mut pipeline = Pipeline::start(&client, self.policy, mode, settings, self.dialling, source.subscribe());
+        let pinger = client::connect().await?;
+        let mut pipeline =
+            Pipeline::start(&client, pinger, self.policy, mode, settings, self.dialling, source.subscribe());
         pipeline.answer(scrape_requests);
         if let Some((webhook, calls)) = webhook.as_ref().zip(calls) {
             pipeline.serve_webhook(calls, webhook.signer(), holds_selected_pods);
@@ -114,7 +116,8 @@ impl Args {
         info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");
 
         let namespace = self.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());
-        let mut election = (self.leader_elect && !dry_run).then(|| Election::new(client.clone(), namespace));
+        let mut election =
+            (self.leader_elect && !dry_run).then(|| Election::new(client.clone(), namespace, pipeline.sight()));
         let work = async {
             if pipeline.run_until(Pipeline::has_listed).await {
                 info!("the cluster is listed");

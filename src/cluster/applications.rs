@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::StreamExt;
-use kube::{Api, Client, ResourceExt, runtime::watcher::Config};
+use kube::{Client, ResourceExt, runtime::watcher::Config};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
@@ -37,13 +37,13 @@ struct Installed {
 pub async fn follow(client: &Client, feed: &Feed) {
     let definition = Definition::of::<SdewanApplication>();
     let only_ours = Config::default().fields(&format!("metadata.name={}", definition.name));
-    let mut crd_changes = watch::logged(Api::<Crd>::all(client.clone()), only_ours).boxed();
+    let mut crd_changes = watch::follow::<Crd>(client, only_ours, feed.answers.subscribe());
     let mut crd = read(&definition, client, feed).await;
     loop {
         feed.send(Event::Crd(crd.state)).await;
         let mut changes = if crd.state == CrdState::Fits {
             info!("{}", definition.describe(crd.state));
-            watch::logged(Api::<slim::Application>::all(client.clone()), Config::default()).boxed()
+            watch::follow(client, Config::default(), feed.answers.subscribe())
         } else {
             error!("{}", definition.describe(crd.state));
             futures::stream::pending().boxed()
@@ -96,6 +96,9 @@ async fn read(definition: &Definition, client: &Client, feed: &Feed) -> Installe
         let cause = match timeout(READ_TIMEOUT, definition.installed(client)).await {
             Ok(Ok(crd)) => {
                 feed.send(Event::CrdUnreadable(false)).await;
+                if let Some(crd) = &crd {
+                    feed.sight.send_modify(|sight| sight.crd_uid = crd.uid());
+                }
                 let state = match definition.state_of(crd.as_ref()) {
                     CrdState::Deleting if feed.options.accepts_deleting_crd => CrdState::Fits,
                     state => state,

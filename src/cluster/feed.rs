@@ -1,16 +1,20 @@
 //! Runs every watch, and passes on what they see as `Event`s.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use futures::StreamExt;
-use kube::{Api, Client, Resource, runtime::watcher::Config};
+use kube::{Client, Resource, runtime::watcher::Config};
 use tokio::sync::{mpsc, watch::Sender};
 
 use super::{
     applications,
     label_keys::LabelKeys,
+    sight::{Lag, Sight},
     slim,
-    watch::{self, Change, Watched},
+    watch::{self, Change, Watched, probe},
 };
 use crate::model::{Event, Key, Kind, Labels, Selector, WatchState};
 
@@ -20,7 +24,7 @@ const LARGE_LABELS: usize = 4096;
 /// What the events so far mean for the watches themselves.
 #[derive(Default)]
 struct Needs {
-    listed: BTreeSet<Kind>,
+    lag: Lag,
     /// The applications that select by node, each with whether the latest list has shown it.
     node_selectors: HashMap<Key, bool>,
     label_keys: LabelKeys,
@@ -29,8 +33,9 @@ struct Needs {
     incomplete: BTreeSet<Kind>,
 }
 
-#[derive(Clone, Copy)]
 pub struct Options {
+    /// A client for the probe alone.
+    pub pinger: Client,
     pub reads_networks: bool,
     /// For `release`, which clears away the applications that the deletion of a CRD waits for.
     pub accepts_deleting_crd: bool,
@@ -40,11 +45,14 @@ pub struct Feed {
     pub options: Options,
     events: mpsc::Sender<Event>,
     needs: Sender<Needs>,
+    /// Whether the probe gets an answer from the API server.
+    pub answers: Sender<bool>,
+    pub sight: Sender<Sight>,
 }
 
 /// Never ends.
-pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event>) {
-    let feed = Feed { options, events, needs: Sender::default() };
+pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event>, sight: Sender<Sight>) {
+    let feed = Feed { options, events, needs: Sender::default(), answers: Sender::new(true), sight };
     let deployments = feed.watch(&client, Kind::Deployments, |key, object: Option<slim::Deployment>| {
         Event::Deployment(key, object.and_then(slim::Deployment::project))
     });
@@ -54,8 +62,9 @@ pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event
     let pods = async {
         // With the selectors in place first, each pod is matched once, through the inverted index.
         let first = [Kind::Applications, Kind::Deployments, Kind::Namespaces];
-        feed.until(|needs| first.iter().all(|kind| needs.listed.contains(kind))).await;
-        let project = |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|pod| pod.project(options.reads_networks)));
+        feed.until(|needs| first.iter().all(|kind| needs.lag.listed.contains(kind))).await;
+        let project =
+            |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|pod| pod.project(feed.options.reads_networks)));
         feed.watch(&client, Kind::Pods, project).await;
     };
     let nodes = async {
@@ -69,7 +78,16 @@ pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event
             feed.send(Event::Watch(Kind::Nodes, WatchState::Stopped)).await;
         }
     };
-    tokio::join!(applications::follow(&client, &feed), deployments, namespaces, pods, nodes);
+    let probe = probe::run(&client, &feed.options.pinger, &feed.answers);
+    tokio::join!(
+        applications::follow(&client, &feed),
+        deployments,
+        namespaces,
+        pods,
+        nodes,
+        probe,
+        feed.tell_blindness()
+    );
 }
 
 pub fn event<K: Resource>(kind: Kind, change: Change<K>, project: impl Fn(Key, Option<K>) -> Event) -> Event {
@@ -98,13 +116,25 @@ impl Feed {
         let _ = self.events.send(event).await;
     }
 
+    async fn tell_blindness(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.needs.send_modify(|needs| needs.lag.tick(*self.answers.borrow()));
+            let blindness = self.needs.borrow().lag.blindness();
+            if blindness != self.sight.borrow().blindness {
+                self.sight.send_modify(|sight| sight.blindness.clone_from(&blindness));
+                self.send(Event::Blind(blindness)).await;
+            }
+        }
+    }
+
     async fn until(&self, holds: impl FnMut(&Needs) -> bool) {
         let _ = self.needs.subscribe().wait_for(holds).await;
     }
 
     async fn watch<K: Watched>(&self, client: &Client, kind: Kind, project: impl Fn(Key, Option<K>) -> Event) {
         loop {
-            let changes = watch::logged(Api::<K>::all(client.clone()), Config::default());
+            let changes = watch::follow(client, Config::default(), self.answers.subscribe());
             let mut changes = changes.take_until(self.until(|needs| needs.incomplete.contains(&kind))).boxed();
             while let Some(change) = changes.next().await {
                 self.send(event(kind, change, &project)).await;
@@ -117,6 +147,7 @@ impl Feed {
 impl Needs {
     /// Returns whether a watch may have to start or stop.
     fn note(&mut self, event: &mut Event) -> bool {
+        self.lag.note(event);
         match event {
             Event::Pod(_, Some(pod)) => self.trim(Kind::Pods, &mut pod.labels),
             Event::Namespace(_, Some(labels)) => self.trim(Kind::Namespaces, labels),
@@ -137,10 +168,7 @@ impl Needs {
             Event::Watch(Kind::Applications, WatchState::Listing) => {
                 self.node_selectors.values_mut().for_each(|is_shown| *is_shown = false);
             }
-            Event::Watch(kind, WatchState::Listed) => {
-                self.listed.insert(*kind);
-                self.node_selectors.retain(|_, is_shown| *is_shown || *kind != Kind::Applications);
-            }
+            Event::Watch(Kind::Applications, WatchState::Listed) => self.node_selectors.retain(|_, is_shown| *is_shown),
             Event::Watch(kind, WatchState::Stopped) => drop((self.trimmed.remove(kind), self.incomplete.remove(kind))),
             _ => {}
         }

@@ -11,9 +11,11 @@ pub mod lease;
 mod network;
 mod proxy;
 pub mod secrets;
+mod sight;
 pub mod slim;
 mod watch;
 
 use feed::{Feed, event};
 pub use feed::{Options, follow};
+pub use sight::Sight;
 pub use watch::{client_error, events};

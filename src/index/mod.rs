@@ -73,6 +73,10 @@ impl Index {
             Event::Holding(holding) => self.set_holding(holding),
             Event::CrdUnreadable(is_so) => self.set_pause(PauseReason::CrdUnreadable, is_so),
             Event::JustWoke(woke) => self.set_pause(PauseReason::JustWoke, woke),
+            Event::Blind(cause) => {
+                self.state.blindness = cause;
+                self.change.applications.extend(self.state.applications.keys().cloned());
+            }
         }
         if was_paused && self.state.pauses.is_empty() {
             self.change.scopes = true;
@@ -81,6 +85,10 @@ impl Index {
         self.update_gated_pods();
         self.demands.report(&self.state.cnfs, origin, &mut self.change);
         self.change.pause = was_paused == self.state.pauses.is_empty();
+        // No application turns `In Sync` during a pause.
+        if self.change.pause && was_paused {
+            self.change.applications.extend(self.state.applications.keys().cloned());
+        }
         std::mem::take(&mut self.change)
     }
 }

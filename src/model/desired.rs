@@ -22,6 +22,8 @@ pub struct DesiredState {
     /// The pods that list a readiness gate of ours.
     pub gated_pods: BTreeMap<Key, GatedPod>,
     pub pauses: BTreeSet<PauseReason>,
+    /// Why the view of the cluster has been out of date for long, if it has.
+    pub blindness: Option<String>,
     pub crd: CrdState,
     /// Nothing, if only the pods with a label wait.
     pub holding: Option<Holding>,

@@ -17,9 +17,12 @@ pub enum Event {
     CrdUnreadable(bool),
     /// Whether the process has just woken from a freeze, so that the watches have yet to say how far behind they are.
     JustWoke(bool),
+    /// Why the view of the cluster has been out of date for long, if it has.
+    Blind(Option<String>),
 }
 
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Applications,
     Deployments,

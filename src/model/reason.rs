@@ -20,6 +20,7 @@ pub enum Reason {
     NoReadyReplica,
     StaleRules,
     NoController,
+    ControllerBlind,
     // Of the condition `Routed`.
     Routed,
     NoRoute,

@@ -55,6 +55,8 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
         }
         _ if is_stored && awaits_gates => Step::LookAgain,
         _ if is_stored => Step::Nothing,
+        // While a watch is behind, there may be pods that we have not seen.
+        _ if status.state == State::InSync && !facts.state.pauses.is_empty() => Step::Nothing,
         _ if circumstances.has_just_begun && (summary.has_unread_replica() || summary.awaits_webhook()) => {
             Step::LookAgain
         }

@@ -134,6 +134,9 @@ impl<'a> Summary<'a> {
         if self.tracked.application.deleting {
             return Some(Problem::new(Reason::Deleting, self.deletion_holdup()));
         }
+        if let Some(cause) = &self.facts.state.blindness {
+            return Some(Problem::new(Reason::ControllerBlind, cause));
+        }
         let placement = &self.tracked.placement;
         let (None, Some(cnf)) = (&placement.problem, placement.cnf()) else { return placement.problem.clone() };
         if self.ready().next().is_none() {

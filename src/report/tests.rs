@@ -208,6 +208,21 @@ fn nothing_is_written_to_an_application_unless_its_crd_fits() {
 }
 
 #[test]
+fn in_sync_is_not_said_while_a_watch_is_behind_and_is_taken_back_if_that_lasts() {
+    let mut scene = Scene::new(|it| _ = it.world.index.apply(Event::Watch(Kind::Pods, WatchState::Behind)));
+    assert_eq!(scene.next_step(), Step::Nothing);
+    for (event, reason) in [
+        (Event::Blind(Some("It cannot see pods.".into())), Some("ControllerBlind")),
+        (Event::Blind(None), None),
+        (Event::Watch(Kind::Pods, WatchState::CaughtUp), Some("InSync")),
+    ] {
+        assert!(scene.world.index.apply(event).applications.contains(&key("web")));
+        let written = if let Step::Status(status) = scene.next_step() { status.reported().reason } else { None };
+        assert_eq!(written.as_deref(), reason);
+    }
+}
+
+#[test]
 fn a_shut_gate_changes_its_reason_and_an_open_one_stays_open() {
     for (status, reason, expected) in [("False", "Unreachable", Some("NoRoute")), ("True", "Steered", None)] {
         let scene = Scene::new(|it| {

@@ -38,6 +38,7 @@ fn nothing_is_green_while_the_controller_is_dead() {
     let watch = Background::start(&site, &site.binary(), &["status", "--watch"]);
     watch.says(&["In Sync"]);
     site.cli(&["check"]).succeeds();
+    site.cli(&["release", "--remove-rules"]).fails_with("still running in namespace default");
     drop(controller);
 
     finds(&site.binary(), "error", "no controller at work since 20");
@@ -121,6 +122,30 @@ fn it_checks_the_installation_and_a_permission_that_only_a_restart_would_miss() 
     finds(&program, "error", "may not get the Secret default/cnf1-account");
     site.kubectl(&["delete", "clusterrolebinding", "sdewan-sync"]).succeeds();
     finds(&program, "error", "get customresourcedefinitions");
+}
+
+#[test]
+fn nothing_is_green_while_the_controller_may_not_watch_pods() {
+    let site = bare_site();
+    install(&site, &["--set=webhook.enabled=false"]).succeeds();
+    let (_cnf, controller) = (site.cnf("cnf1"), run_as_installed_at(&site, webhook_address()));
+    site.app("web");
+    site.reports("web", "InSync");
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/sdewan-sync";
+    let rules = site.get(role).unwrap()["rules"].take();
+    let mut blind: Value = serde_json::from_str(&rules.to_string().replace(r#""pods","#, "")).unwrap();
+    blind.as_array_mut().unwrap().push(json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}));
+    site.patch(role, json!({"rules": blind}));
+    // An open watch outlives its permission, but not a freeze.
+    controller.process.signal("STOP");
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    controller.process.signal("CONT");
+
+    site.reports("web", "ControllerBlind");
+    assert!(finds(&site.binary(), "error", "cannot see pods").contains("may not watch pods"));
+    site.patch(role, json!({"rules": rules}));
+    site.reports("web", "InSync");
+    finds(&site.binary(), "ok", "It is at work");
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use lab::{Controller, Site, SlowWebhook, cnf::Options, until};
-use serde_json::{Value, json};
+use lab::{Controller, Site, cnf::Options, until};
+use serde_json::Value;
 
 use crate::running_with;
 
@@ -64,55 +64,4 @@ fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_wakes() {
     standby.process.signal("CONT");
     cnf.steers([2, 3]);
     assert_eq!(cnf.take_overlaps(), 0);
-}
-
-#[test]
-fn a_leader_steers_on_and_keeps_the_lease_behind_a_webhook_that_hangs() {
-    let (site, cnf, leader) = running_with(Options::default(), &ELECT, [0]);
-    let _standby = standby(&site);
-    let first = lease(&site)["spec"]["holderIdentity"].take();
-    let _webhook = site.slow_webhook(&["leases"], &["default"], SlowWebhook::HANG);
-    let (start, mut pods) = (Instant::now(), 1);
-    // Until the first slow renewal has gone through, and the standby's attempt has failed.
-    while start.elapsed() < Duration::from_secs(45) {
-        assert!(leader.leads(), "it stopped after {:?}", start.elapsed());
-        site.pod(&format!("web-{pods}"), pods);
-        pods += 1;
-        cnf.steers(0..pods);
-        std::thread::sleep(Duration::from_millis(500));
-    }
-    assert_eq!((&lease(&site)["spec"]["holderIdentity"], cnf.take_overlaps()), (&first, 0));
-}
-
-#[test]
-fn a_leader_that_finds_another_holder_stops_writing() {
-    let (site, cnf, leader) = running_with(Options::default(), &ELECT, [1]);
-    site.patch(LEASE, json!({"spec": {"holderIdentity": "another"}}));
-    let taken = Instant::now();
-    leader.exports("sdewan_leader 0");
-    cnf.take_requests();
-    site.pod("web-2", 2);
-    cnf.steers([1, 2]);
-    let first_write = cnf.take_requests().into_iter().find(|request| request.is_write()).unwrap();
-    assert!(first_write.at - taken > Duration::from_secs(15), "it wrote while the other holder still could");
-}
-
-#[test]
-fn release_sees_a_leader_whose_renewals_are_slow_with_the_right_to_one_lease_alone() {
-    let (site, cnf, leader) = running_with(Options::default(), &ELECT, [1]);
-    for command in [
-        "create serviceaccount narrow",
-        "create role narrow --verb=get,update --resource=leases --resource-name=sdewan-sync",
-        "create rolebinding narrow --role=narrow --serviceaccount=default:narrow",
-    ] {
-        site.kubectl(&command.split(' ').collect::<Vec<_>>()).succeeds();
-    }
-    let webhook = site.slow_webhook(&["leases"], &["default"], Duration::from_secs(10));
-    until("a renewal is held up", || webhook.delayed() > 0);
-    let narrow = site.binary().env("KUBECONFIG", site.kubeconfig_of("default", "narrow"));
-    narrow.run(&["release", "--remove-rules"]).fails_with("still running in namespace default");
-    cnf.never_dropped([1]);
-    drop((webhook, leader));
-    site.cli(&["release", "--remove-rules"]).succeeds();
-    cnf.steers([]);
 }

@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     hash::{BuildHasher, RandomState},
-    time::{Duration, Instant, SystemTime},
+    time::Duration,
 };
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
@@ -11,18 +11,25 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ObjectMeta, PostParams},
 };
-use tokio::time::{sleep, sleep_until};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 use tracing::{info, warn};
 
 use super::{
-    SLOWEST_READ, SLOWEST_WRITE, UNELECTED, duration, holder,
+    BLIND, SEAL, SLOWEST_READ, SLOWEST_WRITE, UNELECTED, duration, get, holder, seal,
     timing::{Holder, Timing},
     within,
 };
-use crate::{api::PROGRAM, cluster::client, model::LeadershipSource};
+use crate::{
+    api::PROGRAM,
+    cluster::{Sight, client},
+    model::{Freezes, LeadershipSource},
+};
 
 const LOOK_EVERY: Duration = Duration::from_millis(750);
-const CLOCK_SLACK: Duration = Duration::from_millis(400);
+const SET_CLOCK_EVERY: Duration = Duration::from_secs(60);
 /// A read that takes longer has probably met a dead connection, so it is tried again, with more patience.
 const QUICK_READ: Duration = Duration::from_secs(4);
 /// With the 30 s that a write to a CNF may take, this fits the chart's grace period of 45 s.
@@ -32,23 +39,29 @@ const MARK_KEPT_FOR: Duration = Duration::from_secs(60);
 
 pub struct Election {
     api: Api<Lease>,
+    namespace: String,
     identity: String,
+    sight: watch::Receiver<Sight>,
     timing: Timing,
-    /// Only the wall clock runs on while the machine is suspended.
-    last_published: (Instant, SystemTime),
+    suspensions: u64,
+    /// The API server's time, and when it was read. Commands hold `renewTime` against that clock, and ours may be wrong.
+    server_time: (Timestamp, Instant),
     read_timeout: Duration,
     marked_since: Option<Instant>,
     logged_cause: Option<String>,
 }
 
 impl Election {
-    pub fn new(client: Client, namespace: &str) -> Self {
+    pub fn new(client: Client, namespace: &str, sight: watch::Receiver<Sight>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| PROGRAM.into());
         Self {
             api: Api::namespaced(client, namespace),
             identity: format!("{host}_{:016x}", RandomState::new().hash_one(std::process::id())),
             timing: Timing::default(),
-            last_published: (Instant::now(), SystemTime::now()),
+            namespace: namespace.into(),
+            sight,
+            suspensions: Freezes::so_far().suspensions,
+            server_time: (Timestamp::now(), Instant::now()),
             read_timeout: QUICK_READ,
             marked_since: None,
             logged_cause: None,
@@ -66,8 +79,10 @@ impl Election {
                 let asked = Instant::now();
                 lease = self.write(known, source).await;
                 if lease.is_some() {
-                    sleep_until(self.timing.next_renewal(asked).into()).await;
+                    sleep_until(self.timing.next_renewal(asked)).await;
                 }
+                // The next read sets our stamps by the API server's clock again.
+                lease.take_if(|_| self.server_time.1.elapsed() > SET_CLOCK_EVERY);
             }
             sleep(LOOK_EVERY).await;
         }
@@ -85,7 +100,8 @@ impl Election {
                     return Ok(());
                 }
                 let spec = lease.spec.get_or_insert_default();
-                (spec.holder_identity, spec.renew_time) = (None, Some(MicroTime(Timestamp::now())));
+                spec.holder_identity = None;
+                spec.renew_time = Some(self.server_now());
                 // A renewal that was in flight can land in between.
                 match self.api.replace(PROGRAM, &PostParams::default(), &lease).await {
                     Err(error) if client::status_code(&error) == Some(409) => {}
@@ -101,7 +117,11 @@ impl Election {
     /// A Lease that does not exist comes back with no version. None if there was no answer.
     async fn read(&mut self, source: &LeadershipSource) -> Option<Lease> {
         let asked = Instant::now();
-        let found = within(self.read_timeout, self.api.get_opt(PROGRAM)).await;
+        let found = within(self.read_timeout, get(&self.api.clone().into_client(), &self.namespace)).await;
+        if let Ok((_, date)) = found {
+            self.server_time = (date, Instant::now());
+        }
+        let found = found.map(|(lease, _)| lease);
         self.read_timeout = if asked.elapsed() < QUICK_READ / 2 { QUICK_READ } else { SLOWEST_READ };
         match &found {
             Ok(lease) => self.timing.read(self.holder_of(lease.as_ref()), asked, Instant::now()),
@@ -162,11 +182,15 @@ impl Election {
     fn renewed(&mut self, mut lease: Lease) -> Lease {
         let is_ours = holder(&lease) == Some(&self.identity);
         let annotations = lease.annotations_mut();
+        let Sight { crd_uid, blindness } = self.sight.borrow().clone();
+        annotations.remove(BLIND);
+        annotations.extend(blindness.map(|cause| (BLIND.into(), cause)));
+        annotations.extend(crd_uid.map(|uid| (SEAL.into(), seal(&uid, &self.namespace))));
         self.marked_since = annotations.contains_key(UNELECTED).then(|| self.marked_since.unwrap_or(Instant::now()));
         if !is_ours || self.marked_since.is_some_and(|since| since.elapsed() > MARK_KEPT_FOR) {
             annotations.remove(UNELECTED);
         }
-        let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
+        let (spec, now) = (lease.spec.get_or_insert_default(), Some(self.server_now()));
         if !is_ours {
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time.clone_from(&now);
@@ -177,13 +201,18 @@ impl Election {
         lease
     }
 
+    fn server_now(&self) -> MicroTime {
+        let (date, read_at) = self.server_time;
+        MicroTime(date.saturating_add(read_at.elapsed()).unwrap_or(date))
+    }
+
     fn publish(&mut self, source: &LeadershipSource) {
-        let (monotonic, wall) = std::mem::replace(&mut self.last_published, (Instant::now(), SystemTime::now()));
-        if wall.elapsed().is_ok_and(|passed| passed > monotonic.elapsed() + CLOCK_SLACK) {
+        let suspensions = Freezes::so_far().suspensions;
+        if std::mem::replace(&mut self.suspensions, suspensions) != suspensions {
             self.timing.was_suspended(Instant::now());
         }
         match self.timing.deadline(Instant::now()) {
-            Some(deadline) if source.grant(Some(deadline)) => info!(identity = self.identity, "leading"),
+            Some(deadline) if source.grant(Some(deadline.into_std())) => info!(identity = self.identity, "leading"),
             None if source.revoke() => warn!("lost the lease; writing nothing until it is regained"),
             _ => {}
         }
@@ -192,7 +221,7 @@ impl Election {
     fn log_once(&mut self, error: &kube::Error) {
         let cause = client::describe(error);
         if self.logged_cause.replace(cause.clone()).as_ref() != Some(&cause) {
-            warn!("cannot take or renew the Lease {PROGRAM}, and will keep trying: {cause}");
+            warn!("cannot take or renew the Lease {}/{PROGRAM}, and will keep trying: {cause}", self.namespace);
         }
     }
 }

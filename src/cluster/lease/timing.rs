@@ -4,7 +4,9 @@
 //! wait out its takeover. After a read that shows the Lease as ours, it must still wait out its takeover. The second
 //! needs no write, so admission webhooks that delay or refuse renewals do not stop a leader.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// What a Lease promises observers while writes are quick: its holder renews it within this time.
 pub const DURATION: Duration = Duration::from_secs(15);

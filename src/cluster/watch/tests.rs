@@ -1,39 +1,44 @@
-//! The follower against an API server that answers from a script. `tests/e2e/api_server.rs` has the real one.
+//! A watch and the probe, on a paused clock, against an API server that answers from a script.
+//! `tests/e2e/api_server.rs` has the real one.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Instant};
+use std::{collections::VecDeque, convert::Infallible, sync::Arc};
 
 use axum::{Router, body::Body, extract::Request, response::Response};
-use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Client, ResourceExt};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::{sync::watch::channel, time::sleep};
 
 use super::*;
+use crate::cluster::client::Pauses;
 
 enum Answer {
-    /// In pieces of seven bytes, so that values are cut at every kind of place.
     Text(String),
-    Refusal {
-        code: u16,
-        retry_after: u64,
-    },
+    Refusal(u16),
     /// A watch that gives these at once, and ends on time.
     Events(Vec<Value>),
+    /// Comes after this many seconds of silence.
+    Late(u64, Box<Answer>),
+    /// Comes after the server has asked for a pause of this many seconds.
+    Paused(u64, Box<Answer>),
+}
+use Answer::*;
+
+fn object(name: &str) -> Value {
+    json!({"metadata": {"name": name, "resourceVersion": "1"}})
 }
 
-fn object(name: &str, version: u32) -> Value {
-    json!({"metadata": {"name": name, "resourceVersion": version.to_string(), "generation": 1234567}, "data": {"a": "é\"]}"}})
+fn page_of(items: Vec<Value>, version: u32, token: &str) -> Answer {
+    Text(json!({"items": items, "metadata": {"resourceVersion": version.to_string(), "continue": token}}).to_string())
 }
 
-fn page(names: &[&str], version: u32, token: &str) -> Answer {
-    let items = Value::from_iter(names.iter().map(|name| object(name, 1)));
-    let metadata = json!({"resourceVersion": version.to_string(), "continue": token});
-    Answer::Text(format!("{:#}\n", json!({"items": items, "kind": "List", "metadata": metadata})))
+fn page(names: &[&str], token: &str) -> Answer {
+    page_of(names.iter().map(|name| object(name)).collect(), 1, token)
 }
 
-fn event(kind: &str, name: &str, version: u32) -> Value {
-    json!({"type": kind, "object": object(name, version)})
+fn event(kind: &str, name: &str) -> Value {
+    json!({"type": kind, "object": object(name)})
 }
 
 #[derive(Default)]
@@ -41,32 +46,48 @@ struct Script {
     lists: VecDeque<Answer>,
     /// Once these run out, watches are silent.
     watches: VecDeque<Answer>,
+    /// Once these run out, pings are answered.
+    pings: VecDeque<Answer>,
     present_version: u32,
-    /// The time of each request for a page, and its `continue`.
-    pages_asked: Vec<(Instant, String)>,
+    /// The `continue` and `limit` of each request for a page.
+    pages_asked: Vec<String>,
+    lists_and_watches: usize,
 }
 
-fn answer(script: &mut Script, query: &str) -> Response {
-    let parameter = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-    let answer = if parameter("watch").is_some() {
-        script.watches.pop_front().unwrap_or(Answer::Events(Vec::new()))
-    } else if parameter("limit") == Some("1") {
-        page(&["any"], script.present_version, "")
-    } else {
-        script.pages_asked.push((Instant::now(), parameter("continue").unwrap_or("").into()));
-        script.lists.pop_front().expect("a list that the story does not call for")
-    };
-    let body = |pieces: BoxStream<'static, Vec<u8>>| Response::new(Body::from_stream(pieces.map(Ok::<_, Infallible>)));
-    match answer {
-        Answer::Text(text) => body(stream::iter(text.as_bytes().chunks(7).map(Vec::from).collect::<Vec<_>>()).boxed()),
-        Answer::Refusal { code, retry_after } => {
-            Response::builder().status(code).header("Retry-After", retry_after).body("try later".into()).unwrap()
+impl Script {
+    fn answer(&mut self, uri: &http::Uri) -> Answer {
+        let Some(query) = uri.query() else { return self.pings.pop_front().unwrap_or(Text("ok".into())) };
+        let parameter = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)).unwrap_or("");
+        self.lists_and_watches += 1;
+        if parameter("watch=") == "true" {
+            self.watches.pop_front().unwrap_or(Events(Vec::new()))
+        } else if uri.path().ends_with("namespaces") {
+            page_of(Vec::new(), self.present_version, "")
+        } else {
+            self.pages_asked.push(format!("{}/{}", parameter("continue="), parameter("limit=")));
+            self.lists.pop_front().expect("a list that the story does not call for")
         }
-        Answer::Events(events) => {
-            let end = tokio::time::sleep(Duration::from_secs(parameter("timeoutSeconds").unwrap().parse().unwrap()));
-            let lines = stream::iter(events).map(|event| format!("{event}\n").into_bytes());
-            body(lines.chain(stream::pending()).take_until(end).boxed())
-        }
+    }
+}
+
+async fn respond(mut answer: Answer, pauses: Option<Pauses>) -> Response {
+    loop {
+        let (seconds, next) = match answer {
+            Text(text) => return Response::new(text.into()),
+            Refusal(code) => return Response::builder().status(code).body("no".into()).unwrap(),
+            Events(events) => {
+                let lines = stream::iter(events).map(|event| Ok::<_, Infallible>(format!("{event}\n")));
+                let end = sleep(Duration::from_secs(WATCH_SECONDS.into()));
+                return Response::new(Body::from_stream(lines.chain(stream::pending()).take_until(end)));
+            }
+            Late(seconds, next) => (seconds, next),
+            Paused(seconds, next) => {
+                pauses.as_ref().unwrap().0.send(Duration::from_secs(seconds)).unwrap();
+                (seconds, next)
+            }
+        };
+        sleep(Duration::from_secs(seconds)).await;
+        answer = *next;
     }
 }
 
@@ -76,105 +97,107 @@ struct Story {
 }
 
 impl Story {
-    fn new(lists: impl Into<VecDeque<Answer>>, watches: impl Into<VecDeque<Answer>>, present_version: u32) -> Self {
-        let script = Script { lists: lists.into(), watches: watches.into(), present_version, ..Script::default() };
+    fn new(lists: impl Into<VecDeque<Answer>>, watches: impl Into<VecDeque<Answer>>) -> Self {
+        let script = Script { lists: lists.into(), watches: watches.into(), present_version: 9, ..Script::default() };
         let script = Arc::new(Mutex::new(script));
         let shared = script.clone();
-        let server =
-            Router::new().fallback(async move |it: Request| answer(&mut shared.lock(), it.uri().query().unwrap()));
-        let changes = logged(Api::all(Client::new(server, "default")), watcher::Config::default()).boxed();
+        let server = Router::new()
+            .fallback(move |it: Request| respond(shared.lock().answer(it.uri()), it.extensions().get().cloned()));
+        let (client, (answers, probe)) = (Client::new(server, "default"), channel(true));
+        let changes = follow(&client, Config::default(), probe);
+        tokio::spawn(async move { probe::run(&client, &client, &answers).await });
         Self { script, changes }
     }
 
-    async fn goes(&mut self, expected: &str) {
-        let words = self.changes.by_ref().take(expected.split(' ').count()).map(|change| match change {
-            Change::Listing => "Listing".into(),
-            Change::Listed => "Listed".into(),
-            Change::Applied(object) => format!("+{}", object.name_any()),
-            Change::Deleted(object) => format!("-{}", object.name_any()),
-            Change::Behind => "Behind".into(),
-            Change::CaughtUp => "CaughtUp".into(),
-        });
-        let words: Vec<String> = words.take_until(tokio::time::sleep(Duration::from_secs(40))).collect().await;
+    /// Returns how many seconds that took.
+    async fn goes(&mut self, expected: &str) -> u64 {
+        let start = Instant::now();
+        let mut words = Vec::new();
+        while words.len() < expected.split(' ').count()
+            && let Ok(Some(change)) = timeout(Duration::from_secs(600), self.changes.next()).await
+        {
+            words.push(match change {
+                Change::Listing => "Listing".into(),
+                Change::Listed => "Listed".into(),
+                Change::Applied(object) => format!("+{}", object.name_any()),
+                Change::Deleted(object) => format!("-{}", object.name_any()),
+                Change::Behind => "Behind".into(),
+                Change::CaughtUp => "CaughtUp".into(),
+            });
+            words.dedup();
+        }
         assert_eq!(words.join(" "), expected);
+        start.elapsed().as_secs()
     }
 
-    fn tokens(&self) -> Vec<String> {
-        self.script.lock().pages_asked.iter().map(|(_, token)| token.clone()).collect()
+    fn pages_asked(&self) -> String {
+        self.script.lock().pages_asked.join(" ")
     }
 }
 
-#[tokio::test]
-async fn a_failed_page_is_asked_for_again_no_sooner_than_the_server_allows() {
-    let (busy, cut) = (Answer::Refusal { code: 429, retry_after: 2 }, Answer::Text(r#"{"items": [{"meta"#.into()));
-    let mut story = Story::new([page(&["a", "b"], 5, "two"), busy, cut, page(&["c"], 5, "")], [], 5);
-    story.goes("Listing +a +b Behind +c Listed").await;
-    assert_eq!(story.tokens(), ["", "two", "two", "two"]);
-    let asked = &story.script.lock().pages_asked;
-    assert!(asked[2].0 - asked[1].0 >= Duration::from_secs(2));
+#[tokio::test(start_paused = true)]
+async fn a_failed_or_unanswered_page_is_asked_for_again_and_an_expired_one_starts_the_list_over() {
+    let silence = Late(3600, Refusal(500).into());
+    let lists = [page(&["a"], "2"), Refusal(500), silence, page(&["b"], "3"), Refusal(410), page(&["c"], "")];
+    let mut story = Story::new(lists, []);
+    assert!(story.goes("Listing +a +b Behind Listing +c Listed").await < 8);
+    assert_eq!(story.pages_asked(), "/250 2/250 2/250 2/250 3/250 /250");
 }
 
-#[tokio::test]
-async fn an_expired_page_starts_the_list_over() {
-    let expired = Answer::Refusal { code: 410, retry_after: 0 };
-    let mut story = Story::new([page(&["a"], 5, "two"), expired, page(&["b"], 9, "")], [], 9);
-    story.goes("Listing +a Behind Listing +b Listed").await;
-    assert_eq!(story.tokens(), ["", "two", ""]);
+#[tokio::test(start_paused = true)]
+async fn a_slow_server_is_waited_for_and_what_happened_meanwhile_comes_before_the_list_is_complete() {
+    let slow = || Late(20, page(&["a"], "").into());
+    let mut story = Story::new([slow(), slow(), slow()], [Events(vec![event("ADDED", "b")])]);
+    story.goes("Listing +a +b Listed").await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
+async fn pages_shrink_among_large_objects_and_grow_after_them() {
+    let large = |token| {
+        let mut object = object("large");
+        object["data"] = json!({"text": "x".repeat(3 << 20)});
+        page_of(vec![object], 1, token)
+    };
+    let mut story = Story::new([large(""), large(""), large(""), large("2"), page(&["a"], "3"), page(&[], "")], []);
+    story.goes("Listing +large +a Listed").await;
+    assert_eq!(story.pages_asked(), "/250 /32 /4 /1 2/1 3/250");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reply_that_is_no_list_is_not_taken_for_an_empty_one() {
-    let [html, other] = ["<html>", r#"{"ok": true}"#].map(|text| Answer::Text(text.into()));
-    Story::new([html, other, page(&["a"], 5, "")], [], 5).goes("Behind Listing Listing +a Listed").await;
+    let lists = [Text("<html>".into()), Text(r#"{"ok": true}"#.into()), page(&["a"], "")];
+    Story::new(lists, []).goes("Listing Behind Listing Behind Listing +a Listed").await;
 }
 
-#[tokio::test]
-async fn a_list_that_was_held_up_is_complete_only_after_what_happened_meanwhile() {
-    let lists = [page(&["a"], 5, "two"), Answer::Refusal { code: 500, retry_after: 0 }, page(&[], 5, "")];
-    let mut story = Story::new(lists, [Answer::Events(vec![event("ADDED", "b", 6)])], 6);
-    story.goes("Listing +a Behind +b Listed").await;
+#[tokio::test(start_paused = true)]
+async fn a_list_counts_for_nothing_until_its_watch_is_open() {
+    let mut story = Story::new([page(&["a"], ""), page(&["b"], "")], [Refusal(403)]);
+    story.goes("Listing +a Behind Listing +b Listed").await;
 }
 
-#[tokio::test]
-async fn after_a_refused_watch_the_backlog_comes_before_caught_up() {
-    // Another kind made version 9, so only the quiet that follows can show that the backlog has ended.
-    for present_version in [7, 9] {
-        let backlog = Answer::Events(vec![event("DELETED", "a", 6), event("ADDED", "b", 7)]);
-        let watches = [Answer::Refusal { code: 429, retry_after: 0 }, backlog];
-        let mut story = Story::new([page(&["a"], 5, "")], watches, present_version);
-        story.goes("Listing +a Listed Behind -a +b CaughtUp").await;
-    }
+#[tokio::test(start_paused = true)]
+async fn a_busy_server_is_given_no_new_list_and_one_that_was_away_is() {
+    let backlog = Events(vec![event("DELETED", "a"), event("ADDED", "b")]);
+    let watches = [Events(vec![]), Paused(30, backlog.into()), Refusal(503)];
+    let mut story = Story::new([page(&["a"], ""), page(&["c"], "")], watches);
+    story.goes("Listing +a Listed Behind -a +b CaughtUp Behind Listing +c Listed").await;
 }
 
-#[tokio::test]
-async fn a_freeze_is_told_before_anything_that_waited() {
-    let watch = Answer::Events(vec![event("ADDED", "b", 6), event("DELETED", "a", 7), event("ADDED", "a", 8)]);
-    let mut story = Story::new([page(&["a"], 5, ""), page(&["a", "b"], 8, "")], [watch], 8);
-    story.goes("Listing +a Listed +b").await;
-    std::thread::sleep(Duration::from_millis(2200));
-    story.goes("Behind Listing +a +b Listed").await;
+#[tokio::test(start_paused = true)]
+async fn a_silent_server_and_a_restored_etcd_are_noticed_in_time() {
+    let mut story = Story::new([page(&["a"], ""), page(&["b"], ""), page(&["c"], "")], []);
+    story.goes("Listing +a Listed").await;
+    story.script.lock().pings.push_back(Late(3600, Refusal(500).into()));
+    assert!(story.goes("Behind Listing +b Listed").await < 13);
+    story.script.lock().present_version = 3;
+    assert!(story.goes("Behind Listing +c Listed").await < 30);
 }
 
-#[tokio::test]
-async fn a_reader_that_pauses_is_not_frozen() {
-    let mut story = Story::new([page(&[], 5, "")], [Answer::Events(vec![event("ADDED", "a", 6)])], 6);
+#[tokio::test(start_paused = true)]
+async fn at_rest_the_probe_and_a_watch_ask_little() {
+    let mut story = Story::new([page(&[], "")], []);
     story.goes("Listing Listed").await;
-    tokio::time::sleep(Duration::from_millis(2500)).await;
-    story.goes("+a").await;
-}
-
-#[tokio::test]
-async fn a_version_that_has_gone_back_brings_a_new_list() {
-    let lists = || [page(&["a"], 500, ""), page(&["b"], 20, "")];
-    let (mut cut_off, mut silent) =
-        (Story::new(lists(), [Answer::Text(String::new())], 20), Story::new(lists(), [], 20));
-    let expected = "Listing +a Listed Behind Listing +b Listed";
-    tokio::join!(cut_off.goes(expected), silent.goes(expected));
-}
-
-#[tokio::test]
-async fn a_long_outage_brings_a_new_list_even_if_the_version_is_ahead_of_ours() {
-    let away = Answer::Refusal { code: 503, retry_after: 2 };
-    let mut story = Story::new([page(&["a"], 500, ""), page(&["b"], 600, "")], [away], 600);
-    story.goes("Listing +a Listed Behind Listing +b Listed").await;
+    story.script.lock().lists_and_watches = 0;
+    assert!(timeout(Duration::from_secs(600), story.changes.next()).await.is_err());
+    assert!((50..=54).contains(&story.script.lock().lists_and_watches), "4 a minute, and 4 in 3 minutes");
 }

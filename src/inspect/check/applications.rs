@@ -24,7 +24,7 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
         }
         Some(all) if facts.liveness.absence().is_some() => {
             let names = some_of(&Vec::from_iter(all.keys()));
-            says(Warning, &format!("Until a controller is at work, nothing is known of {names}."))
+            says(Warning, &format!("Until a controller keeps their status, nothing is known of {names}."))
         }
         Some(all) => {
             all.iter().flat_map(|(key, it)| of_application(it).into_iter().map(move |it| it.named(key))).collect()

@@ -42,10 +42,13 @@ fn of_lease(liveness: &Liveness) -> Option<Finding> {
         Liveness::Stopped { .. } => {
             return Some(Subject::Controller.says(Error, liveness.absence()?).because(Reason::NoController));
         }
+        Liveness::Blind { cause } => {
+            return Some(Subject::Controller.says(Error, cause).because(Reason::ControllerBlind));
+        }
         Liveness::AtWork { namespace } => (Ok, format!("It is at work, with its Lease in {namespace}.")),
         Liveness::Unknown => {
-            let message = "There is no Lease to go by, or you may not read it, so a dead controller would go unseen. Run \
-                           it with --leader-elect (chart value leaderElection).";
+            let message = "There is no Lease to go by, or you may not read it, so a dead controller would go unseen. Do \
+                           not turn off --leader-elect (chart value leaderElection).";
             (Warning, message.into())
         }
     };

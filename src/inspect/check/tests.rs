@@ -80,6 +80,10 @@ fn only_what_stops_steering_now_or_at_the_next_restart_is_an_error() {
         (|it| it.crd = Some(CrdState::Unfit), "error crd"),
         (|it| it.liveness = Liveness::Unknown, "warning controller"),
         (
+            |it| it.liveness = Liveness::Blind { cause: "".into() },
+            "error controller ControllerBlind; warning application",
+        ),
+        (
             |it| it.liveness = Liveness::Stopped { since: Default::default() },
             "error controller NoController; warning application",
         ),

@@ -96,7 +96,7 @@ fn explain(
     }
     if let Some(absence) = absence {
         for finding in selecting.values_mut().filter(|it| !it.addresses.is_empty() || it.is_pending()) {
-            finding.fail(Reason::NoController, "With no controller at work, its status cannot be believed.");
+            finding.fail(Reason::NoController, "No controller keeps its status, so that cannot be believed.");
             finding.replicas.iter_mut().for_each(|replica| (replica.steered, replica.message) = (None, None));
         }
         notes.push(absence.into());

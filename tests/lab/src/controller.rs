@@ -92,6 +92,8 @@ impl Controller {
     pub fn start(program: Program, arguments: &[&str], folder: &Path) -> Self {
         let address = crate::own_address(METRICS_PORT);
         let program = cnf::with_lab_ports(program)
+            // A controller that is killed would keep its successor waiting for the Lease.
+            .env("SDEWAN_SYNC_LEADER_ELECT", "false")
             .env("SDEWAN_SYNC_METRICS_BIND_ADDRESS", format!("{address}:{METRICS_PORT}"))
             .env("SDEWAN_SYNC_HEALTH_PROBE_BIND_ADDRESS", format!("{address}:{PROBE_PORT}"));
         let log = folder.join(format!("controller-{address}.log"));
