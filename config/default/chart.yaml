@@ -596,44 +596,96 @@ metadata:
     app.kubernetes.io/instance: "sdewan-sync"
     app.kubernetes.io/version: "0.2.0"
 rules:
-  - apiGroups: [batch.sdewan.akraino.org]
-    resources: [sdewanapplications]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [batch.sdewan.akraino.org]
-    resources: [sdewanapplications/status]
-    verbs: [patch]
-  - apiGroups: [""]
-    resources: [pods, namespaces, nodes]
-    verbs: [list, watch]
-  # The readiness gates and the annotation.
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [list, watch]
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: [sdewanapplications.batch.sdewan.akraino.org]
-    verbs: [get, list, watch]
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
-  # For `release`, which looks for a controller at work in any namespace.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [sdewan-sync]
-    verbs: [list]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+  - apiGroups:
+    - batch.sdewan.akraino.org
+    resources:
+    - sdewanapplications
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - batch.sdewan.akraino.org
+    resources:
+    - sdewanapplications/status
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    - namespaces
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods/status
+    verbs:
+    - patch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - apiextensions.k8s.io
     resourceNames:
-      - "sdewan-sync"
-      - sdewan-sync-selected
-    verbs: [get, list, watch, patch]
-  # To fit the injected container to each namespace.
-  - apiGroups: [""]
-    resources: [limitranges]
-    verbs: [list, watch]
+    - sdewanapplications.batch.sdewan.akraino.org
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - sdewan-sync
+    resources:
+    - leases
+    verbs:
+    - list
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - sdewan-sync
+    resources:
+    - mutatingwebhookconfigurations
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - limitranges
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - sdewan-sync-selected
+    resources:
+    - mutatingwebhookconfigurations
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -664,9 +716,12 @@ metadata:
     app.kubernetes.io/instance: "sdewan-sync"
     app.kubernetes.io/version: "0.2.0"
 rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get]
+  - apiGroups:
+    - ""
+    resources:
+    - secrets
+    verbs:
+    - get
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -679,13 +734,21 @@ metadata:
     app.kubernetes.io/instance: "sdewan-sync"
     app.kubernetes.io/version: "0.2.0"
 rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [sdewan-sync]
-    verbs: [get, update, patch]
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - sdewan-sync
+    resources:
+    - leases
+    verbs:
+    - get
+    - update
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -698,11 +761,18 @@ metadata:
     app.kubernetes.io/instance: "sdewan-sync"
     app.kubernetes.io/version: "0.2.0"
 rules:
-  # `create` can be held to one name, because the Secret is made by server-side apply.
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [sdewan-sync-webhook]
-    verbs: [get, list, watch, create, patch]
+  - apiGroups:
+    - ""
+    resourceNames:
+    - sdewan-sync-webhook
+    resources:
+    - secrets
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
 ---
 # Source: sdewan-sync/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
