@@ -70,7 +70,7 @@ fn mistakes_are_refused_and_every_valid_selector_is_accepted() {
 
 #[test]
 fn a_missing_crd_names_the_fix_and_the_controller_goes_on_once_it_is_there() {
-    let site = Site::new(Cluster::start_without_crd(), BINARY);
+    let site = Site::new(Cluster::shared_without_crd(), BINARY);
     let (cnf, controller) = (site.cnf("cnf1"), site.controller(&[]));
     controller.logs("sdewan-sync crd | kubectl apply");
     assert_eq!([controller.probe("/healthz"), controller.probe("/readyz")], [Some(200), Some(503)]);

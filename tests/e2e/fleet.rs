@@ -105,7 +105,7 @@ fn an_unreachable_site_is_waited_for_and_holds_up_no_other() {
 
 #[test]
 fn what_retrying_cannot_fix_fails_at_once_and_the_summary_names_each_site() {
-    let (site, hung) = (Site::new(Cluster::start_without_crd(), BINARY), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (site, hung) = (Site::new(Cluster::shared_without_crd(), BINARY), TcpListener::bind("127.0.0.1:0").unwrap());
     site.post("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "nobody"}}));
     let powerless = site.post("/api/v1/namespaces/default/serviceaccounts/nobody/token", json!({"spec": {}}));
     let mut contexts = [

@@ -19,7 +19,7 @@ pub const CHART: &str = "deploy/helm/sdewan-sync";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/sdewan-system/deployments/sdewan-sync";
 
 pub fn bare_site() -> Site {
-    Site::new(Cluster::start_without_crd(), BINARY)
+    Site::new(Cluster::shared_without_crd(), BINARY)
 }
 
 pub fn install(site: &Site, options: &[&str]) -> lab::Ran {

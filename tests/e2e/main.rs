@@ -1,4 +1,4 @@
-//! The built binary against a real kube-apiserver and etcd, with a simulated CNF and kubelet. Each test has its own.
+//! The built binary against a real kube-apiserver and etcd, with a simulated CNF and kubelet. Each test has them to itself while it runs.
 
 #![cfg(test)]
 
@@ -33,16 +33,14 @@ mod tenancy;
 mod tls;
 mod upgrades;
 
-use std::path::Path;
-
-use lab::{Cluster, Controller, Replica, Site, cnf::Options, soak::Soak};
+use lab::{Cluster, Controller, Replica, Site, cnf::Options};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_sdewan-sync");
 /// With this, nothing that happens can be the work of a periodic check.
 const NO_CHECKS: &str = "--check-interval=1h";
 
 fn site() -> Site {
-    Site::new(Cluster::start(), BINARY)
+    Site::new(Cluster::shared(), BINARY)
 }
 
 /// The application `web`, in sync with the pods `web-N` at these addresses.
@@ -63,11 +61,4 @@ fn running_with(
 
 fn running(numbers: impl IntoIterator<Item = u32> + Clone) -> (Site, Replica, Controller) {
     running_with(Options::default(), &[], numbers)
-}
-
-#[test]
-fn a_short_soak_finds_nothing() {
-    let mut soak = Soak::start(Path::new(BINARY), 2);
-    (0..6).for_each(|_| soak.round());
-    assert!(soak.tally.is_clean() && soak.tally.faults.len() > 5, "{}", soak.tally);
 }

@@ -1,18 +1,22 @@
-//! A real etcd and kube-apiserver, with no controllers and no nodes.
+//! One test's cluster: its control plane, its files, and the requests and programs that act on it.
 
 use std::{
     fs,
-    net::Ipv4Addr,
+    ops::Deref,
     path::{Path, PathBuf},
-    process::Command,
+    sync::Arc,
 };
 
-use parking_lot::Mutex;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, Program, Ran, block_on, pki::Certificate, tools::tool, until};
+use crate::{
+    ControlPlane, Program, Ran, block_on,
+    pool::{self, Shared},
+    tools::tool,
+    until,
+};
 
 pub const APPLICATIONS: &str = "/apis/batch.sdewan.akraino.org/v1alpha1/sdewanapplications";
 pub const CRD: &str =
@@ -20,48 +24,72 @@ pub const CRD: &str =
 pub const ADMIN_TOKEN: &str = "lab-admin";
 /// Who the methods here act as, so that a webhook can tell their writes from the product's. It is also the token.
 pub(crate) const LAB_USER: &str = "lab-fixture";
-const API_PORT: u16 = 16443;
 
 pub struct Cluster {
-    api: Mutex<Option<Process>>,
-    etcd: Mutex<Option<Process>>,
-    address: Ipv4Addr,
-    client: reqwest::Client,
+    control_plane: Arc<ControlPlane>,
+    shared: Option<Shared>,
     folder: TempDir,
 }
 
-impl Cluster {
-    pub fn start_without_crd() -> Self {
-        let (labs, address) = (crate::target_folder().join("labs"), crate::own_address(API_PORT));
-        fs::create_dir_all(&labs).unwrap();
-        let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(labs).unwrap();
-        let (certificate, accounts) = (Certificate::issue(&address.to_string()), rcgen::KeyPair::generate().unwrap());
-        for (name, content) in [
-            ("ca.crt", &certificate.ca),
-            ("tls.crt", &certificate.leaf),
-            ("tls.key", &certificate.key),
-            ("accounts.key", &accounts.serialize_pem()),
-            ("accounts.pub", &accounts.public_key_pem()),
-            ("tokens.csv", &format!("{ADMIN_TOKEN},admin,1,system:masters\n{LAB_USER},{LAB_USER},2,system:masters\n")),
-        ] {
-            fs::write(folder.path().join(name), content).unwrap();
+impl Deref for Cluster {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        &self.control_plane
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if let Some(shared) = self.shared.take() {
+            shared.give_back();
         }
-        let cluster = Self {
-            api: Mutex::new(None),
-            etcd: Mutex::new(None),
-            address,
-            client: crate::http_client(Some(&certificate.ca)).build().unwrap(),
-            folder,
-        };
-        write_kubeconfig(&cluster.kubeconfig(), &[cluster.context("lab", ADMIN_TOKEN)]);
-        cluster.start_etcd();
-        cluster.start_api();
+    }
+}
+
+fn labs() -> PathBuf {
+    let labs = crate::target_folder().join("labs");
+    fs::create_dir_all(&labs).unwrap();
+    labs
+}
+
+impl Cluster {
+    /// On a new control plane, as a measurement needs.
+    pub fn start() -> Self {
+        let cluster = Self::on(Arc::new(ControlPlane::start(&labs())));
+        cluster.install_crd();
         cluster
     }
 
-    pub fn start() -> Self {
-        let cluster = Self::start_without_crd();
-        cluster.install_crd();
+    /// On a control plane that earlier tests may have used. It holds nothing of theirs.
+    pub fn shared() -> Self {
+        Self::from_pool(true)
+    }
+
+    pub fn shared_without_crd() -> Self {
+        Self::from_pool(false)
+    }
+
+    fn from_pool(has_crd: bool) -> Self {
+        let shared = Shared::take(has_crd).unwrap_or_else(|| {
+            let cluster = Self::on(Arc::new(ControlPlane::start(pool::folder())));
+            if has_crd {
+                cluster.install_crd();
+                until("the CRD has settled", || cluster.get(CRD).is_some_and(|crd| is_established(&crd)));
+            }
+            Shared::new(cluster.control_plane.clone(), has_crd)
+        });
+        let mut cluster = Self::on(shared.control_plane.clone());
+        until("the applications are served only with their CRD", || cluster.get(APPLICATIONS).is_some() == has_crd);
+        cluster.shared = Some(shared);
+        cluster
+    }
+
+    fn on(control_plane: Arc<ControlPlane>) -> Self {
+        let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(labs()).unwrap();
+        let cluster = Self { control_plane, shared: None, folder };
+        fs::copy(cluster.ca_file(), cluster.file("ca.crt")).unwrap();
+        write_kubeconfig(&cluster.kubeconfig(), &[cluster.context("lab", ADMIN_TOKEN)]);
         cluster
     }
 
@@ -74,81 +102,12 @@ impl Cluster {
         until("applications are served", || self.get(APPLICATIONS).is_some());
     }
 
-    fn start_etcd(&self) {
-        let (address, mut etcd) = (self.address, Command::new(tool("etcd")));
-        etcd.current_dir(&self.folder).args(["--data-dir=etcd", "--unsafe-no-fsync"]);
-        etcd.args(
-            ["listen-client-urls", "advertise-client-urls"].map(|flag| format!("--{flag}=http://{address}:12379")),
-        );
-        etcd.arg(format!("--listen-peer-urls=http://{address}:12380"));
-        *self.etcd.lock() = Some(Process::spawn(&mut etcd, &self.file("etcd.log")));
-    }
-
-    pub fn back_up_etcd(&self) {
-        self.copy_while_stopped("etcd", "etcd-backup");
-    }
-
-    /// The cluster's version goes back with its content.
-    pub fn restore_etcd(&self) {
-        self.copy_while_stopped("etcd-backup", "etcd");
-    }
-
-    fn copy_while_stopped(&self, from: &str, to: &str) {
-        self.stop_api();
-        let mut etcd = self.etcd.lock().take().unwrap();
-        etcd.signal("TERM");
-        etcd.ends();
-        let _ = fs::remove_dir_all(self.file(to));
-        assert!(Command::new("cp").args(["-R", from, to]).current_dir(&self.folder).status().unwrap().success());
-        self.start_etcd();
-        self.start_api();
-    }
-
-    pub fn start_api(&self) {
-        let address = self.address;
-        let mut command = Command::new(tool("kube-apiserver"));
-        command.current_dir(&self.folder).args([
-            &format!("--etcd-servers=http://{address}:12379"),
-            &format!("--bind-address={address}"),
-            &format!("--advertise-address={address}"),
-            &format!("--secure-port={API_PORT}"),
-            "--tls-cert-file=tls.crt",
-            "--tls-private-key-file=tls.key",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
-            "--service-account-key-file=accounts.pub",
-            "--service-account-signing-key-file=accounts.key",
-            "--service-account-issuer=https://lab.invalid",
-            "--service-cluster-ip-range=127.128.0.0/24",
-            "--disable-admission-plugins=ServiceAccount",
-            "--endpoint-reconciler-type=none",
-        ]);
-        let mut api = Process::spawn(&mut command, &self.file("api.log"));
-        until("the API server is ready", || {
-            assert!(api.exit_status().is_none(), "{}", fs::read_to_string(self.file("api.log")).unwrap());
-            ["/readyz", "/api/v1/namespaces/default"].iter().all(|path| self.get(path).is_some())
-        });
-        *self.api.lock() = Some(api);
-    }
-
-    pub fn stop_api(&self) {
-        self.api.lock().take();
-    }
-
-    pub fn signal_api(&self, signal: &str) {
-        self.api.lock().as_ref().unwrap().signal(signal);
-    }
-
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
         self.file("kubeconfig")
-    }
-
-    pub fn url(&self) -> String {
-        format!("https://{}:{API_PORT}", self.address)
     }
 
     pub fn context(&self, name: &str, token: &str) -> Context {
@@ -225,6 +184,10 @@ impl Cluster {
     pub fn delete(&self, path: &str) {
         self.must(Method::DELETE, path, None);
     }
+}
+
+fn is_established(crd: &Value) -> bool {
+    crate::node::has_condition(crd, "Established")
 }
 
 pub struct Context {

@@ -4,10 +4,12 @@
 
 pub mod cluster;
 pub mod cnf;
+mod control_plane;
 mod controller;
 mod listener;
 pub mod node;
 pub mod pki;
+mod pool;
 mod process;
 mod site;
 pub mod soak;
@@ -23,6 +25,7 @@ use std::{
 };
 
 pub use cluster::Cluster;
+pub use control_plane::ControlPlane;
 pub use controller::{Controller, Program, Ran};
 pub use process::Process;
 pub use site::{Replica, Site, app_path, manifest_of_app, manifest_of_pod, pod_path, running_container};

@@ -1,0 +1,121 @@
+//! Control planes that tests use in turn, since starting one costs more than most tests do.
+//!
+//! A test has its control plane to itself. Before the next one gets it, etcd is put back as it was, behind the API
+//! server's back, so no finalizer or terminating namespace is in the way. The API server follows through its watches.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::{Arc, LazyLock},
+};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{ControlPlane, block_on};
+
+/// The API server makes and keeps these by itself, some of them only after it has turned ready.
+const ITS_OWN: [&str; 12] = [
+    "apiregistration.k8s.io/apiservices/v1.",
+    "configmaps/kube-system/",
+    "flowschemas/",
+    "ipaddresses/127.128.0.1",
+    "leases/kube-system/apiserver-",
+    "masterleases/",
+    "namespaces/kube-",
+    "prioritylevelconfigurations/",
+    "ranges/",
+    "servicecidrs/",
+    "services/endpoints/default/kubernetes",
+    "services/specs/default/kubernetes",
+];
+const CRDS: &str = "apiextensions.k8s.io/";
+
+static IDLE: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
+
+pub struct Shared {
+    pub control_plane: Arc<ControlPlane>,
+    has_crd: bool,
+    /// What etcd held before any test, by key.
+    pristine: BTreeMap<String, Value>,
+}
+
+/// Where shared control planes keep their files. They outlive every test, so the folder is removed after this process.
+pub fn folder() -> &'static Path {
+    static FOLDER: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
+        let folder = crate::target_folder().join(format!("labs/shared-{:08x}", fastrand::u32(..)));
+        fs::create_dir_all(&folder).unwrap();
+        let mut janitor = Command::new("sh");
+        janitor.args(["-c", "read -r _; sleep 1; rm -rf \"$0\""]).arg(&folder).process_group(0);
+        (folder, janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    });
+    &FOLDER.0
+}
+
+impl Shared {
+    pub fn new(control_plane: Arc<ControlPlane>, has_crd: bool) -> Self {
+        Self { pristine: contents(&control_plane), control_plane, has_crd }
+    }
+
+    /// An idle one, as it was before any test.
+    pub fn take(has_crd: bool) -> Option<Self> {
+        loop {
+            let mut idle = IDLE.lock();
+            let position = idle.iter().position(|shared| shared.has_crd == has_crd)?;
+            let shared = idle.remove(position);
+            drop(idle);
+            if shared.reset() {
+                return Some(shared);
+            }
+        }
+    }
+
+    pub fn give_back(self) {
+        if !self.control_plane.is_disturbed() && !std::thread::panicking() {
+            IDLE.lock().push(self);
+        }
+    }
+
+    /// False if our CRD was changed: the API server would go on serving the other schema for a while.
+    fn reset(&self) -> bool {
+        let now = contents(&self.control_plane);
+        let changed: Vec<_> = self.pristine.iter().filter(|(key, value)| now.get(*key) != Some(value)).collect();
+        if changed.iter().any(|(key, _)| key.starts_with(CRDS)) {
+            return false;
+        }
+        let is_its_own = |key: &String| ITS_OWN.iter().any(|prefix| key.starts_with(prefix));
+        // A CRD goes after its objects, while the API server still watches them.
+        let mut added: Vec<_> =
+            now.keys().filter(|key| !self.pristine.contains_key(*key) && !is_its_own(key)).collect();
+        added.sort_by_key(|key| key.starts_with(CRDS));
+        for key in added {
+            etcd(&self.control_plane, "deleterange", json!({"key": encoded(key)}));
+        }
+        for (key, value) in changed.into_iter().filter(|(key, _)| key.starts_with("namespaces/") || !is_its_own(key)) {
+            etcd(&self.control_plane, "put", json!({"key": encoded(key), "value": value}));
+        }
+        true
+    }
+}
+
+fn encoded(key: &str) -> String {
+    BASE64_STANDARD.encode(format!("/registry/{key}"))
+}
+
+fn contents(control_plane: &ControlPlane) -> BTreeMap<String, Value> {
+    let mut reply = etcd(control_plane, "range", json!({"key": encoded(""), "range_end": encoded("~")}));
+    let entry = |pair: &mut Value| {
+        let key = String::from_utf8(BASE64_STANDARD.decode(pair["key"].as_str().unwrap()).unwrap()).unwrap();
+        (key.trim_start_matches("/registry/").to_owned(), pair["value"].take())
+    };
+    reply["kvs"].as_array_mut().unwrap().iter_mut().map(entry).collect()
+}
+
+fn etcd(control_plane: &ControlPlane, operation: &str, request: Value) -> Value {
+    let request = control_plane.client.post(format!("{}/v3/kv/{operation}", control_plane.etcd_url())).json(&request);
+    block_on(async { request.send().await?.error_for_status()?.json().await }).unwrap()
+}
