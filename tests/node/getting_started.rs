@@ -34,6 +34,7 @@ fn the_manual_leads_from_nothing_to_a_steered_packet() {
         answers.contains(&format!("via {} ", edge.ready_cnf().unwrap())) && answers.contains("table 40"),
         "{answers}"
     );
+    assert!(edge.shell("kubectl logs web --container sdewan-wait").contains("steered: "), "the pod did not wait");
     edge.shell("kubectl exec web --container web -- /lab-pod send web 10 203.0.113.1");
     edge.hears_from("web");
     assert_eq!(tables(&edge, "web"), [WAN_TABLE]);

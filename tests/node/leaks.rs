@@ -87,7 +87,7 @@ fn rules_shows_the_cnfs_kernel_through_the_api_server() {
 fn what_the_cnf_loses_is_put_back() {
     on_the_node(|edge| {
         // With no periodic check, only the pulse and the pod's status can tell of a loss.
-        set_values(edge, "checkInterval=1h,restoreRoutes=true");
+        set_values(edge, "checkInterval=1h");
         let address = start_member(edge);
         let is_mended = |way: &str, fault: &dyn Fn()| {
             edge.forget_packets();

@@ -12,7 +12,7 @@ mod uninstalling;
 use std::collections::BTreeSet;
 
 use lab::{
-    node::{APPLICATIONS, Edge, WAIT, traffic::now},
+    node::{APPLICATIONS, Edge, traffic::now},
     until, until_it,
 };
 use parking_lot::Mutex;
@@ -27,11 +27,11 @@ const ENDLESS: u32 = 1_000_000;
 /// Starting a node takes half a minute, so tests take turns on one. A test that fails takes it down.
 static SHARED: Mutex<Option<Edge>> = Mutex::new(None);
 
-/// The test must leave the release and the CNF at work. Its pods in `shop`, which has the label, are removed for it.
+/// The test must leave the release and the CNF at work. Its pods in `shop` are removed for it.
 fn on_the_node(test: impl FnOnce(&Edge)) {
     let mut shared = SHARED.lock();
     let edge = shared.take().unwrap_or_else(Edge::start);
-    edge.namespace("shop", json!({WAIT: "true"}));
+    edge.namespace("shop", json!({}));
     edge.forget_packets();
     test(&edge);
     edge.delete(PODS);

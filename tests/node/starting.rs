@@ -4,13 +4,14 @@ use std::thread;
 
 use lab::{
     cnf::{MAIN_TABLE, WAN_TABLE},
-    node::{Edge, WAIT, traffic::FAR as FAR_RANGE},
+    manifest_of_app,
+    node::{APPLICATIONS, Edge, WAIT, has_condition, traffic::FAR as FAR_RANGE},
     until, until_it,
 };
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{CONTROLLERS, ENDLESS, FAR, PODS, on_the_node, tables};
+use crate::{CONTROLLERS, ENDLESS, FAR, PODS, all_in_sync, on_the_node, tables};
 
 /// The kubelet reports the address only after the hook, so a pod that does not wait is sure to leak.
 fn with_slow_hook(mut pod: Value) -> Value {
@@ -24,7 +25,7 @@ fn start_twenty_during(edge: &Edge, batch: &str, trouble: impl FnOnce() + Send) 
     thread::scope(|scope| {
         scope.spawn(trouble);
         for ten in [0..10, 10..20] {
-            let names: Vec<_> = ten.map(|n| format!("labelled-{batch}-{n}")).collect();
+            let names: Vec<_> = ten.map(|n| format!("selected-{batch}-{n}")).collect();
             for name in &names {
                 let pod = Edge::sender(name, 50, FAR, json!({}));
                 let create = || edge.request(Method::POST, PODS, Some(&pod)).inspect_err(|_| refusals += 1);
@@ -36,11 +37,10 @@ fn start_twenty_during(edge: &Edge, batch: &str, trouble: impl FnOnce() + Send) 
     refusals
 }
 
-/// Gives the CNF the label, which starts a rollout. Moves the node's route to the new replica the moment that it is ready.
+/// Moves the node's route to the new replica the moment that it is ready.
 fn roll_the_cnf(edge: &Edge) {
     let old = edge.ready_cnf();
-    let template = json!({"metadata": {"labels": {WAIT: "true"}}});
-    edge.patch("/apis/apps/v1/namespaces/default/deployments/cnf1", json!({"spec": {"template": template}}));
+    edge.shell("kubectl rollout restart deployment/cnf1");
     until("the new replica is ready", || {
         let new = edge.ready_cnf().filter(|new| Some(new) != old.as_ref());
         new.inspect(|new| drop(edge.shell(&format!("ip route replace {FAR_RANGE} via {new}")))).is_some()
@@ -48,11 +48,11 @@ fn roll_the_cnf(edge: &Edge) {
 }
 
 #[test]
-fn no_packet_of_a_labelled_pod_leaks_through_starts_a_rollout_an_upgrade_and_kills() {
+fn no_packet_of_a_selected_pod_leaks_through_starts_a_rollout_an_upgrade_and_kills() {
     on_the_node(|edge| {
         let opted_out = json!({"metadata": {"labels": {WAIT: "false"}}});
         edge.create("shop", with_slow_hook(Edge::sender("plain", ENDLESS, FAR, opted_out)));
-        for name in ["labelled-steady-1", "labelled-steady-2", "labelled-steady-3"] {
+        for name in ["selected-steady-1", "selected-steady-2", "selected-steady-3"] {
             edge.create("shop", with_slow_hook(Edge::sender(name, ENDLESS, FAR, json!({}))));
             edge.hears_from(name);
         }
@@ -74,7 +74,7 @@ fn no_packet_of_a_labelled_pod_leaks_through_starts_a_rollout_an_upgrade_and_kil
         assert!(certificate() == before, "the webhook's certificate changed");
 
         let (steered, astray): (Vec<_>, Vec<_>) =
-            edge.packets("labelled").into_iter().partition(|it| it.table == WAN_TABLE);
+            edge.packets("selected").into_iter().partition(|it| it.table == WAN_TABLE);
         assert!(astray.is_empty(), "{} packets went astray, first {:?}", astray.len(), astray[0]);
         // A CNF's rollout can lose a few, but the first packets are the ones that would leak.
         let first_packets = steered.iter().filter(|packet| packet.number == 0).count();
@@ -84,9 +84,12 @@ fn no_packet_of_a_labelled_pod_leaks_through_starts_a_rollout_an_upgrade_and_kil
 }
 
 #[test]
-fn a_pod_that_nothing_selects_waits_and_says_why_until_it_is_selected() {
+fn a_labelled_pod_that_nothing_selects_waits_and_says_why_until_it_is_selected() {
     on_the_node(|edge| {
-        edge.create("shop", Edge::sender("stray", 50, FAR, json!({"metadata": {"labels": {"app": "typo"}}})));
+        edge.create(
+            "shop",
+            Edge::sender("stray", 50, FAR, json!({"metadata": {"labels": {"app": "typo", WAIT: "true"}}})),
+        );
         for command in ["kubectl logs -n shop stray -c sdewan-wait", "kubectl describe pod -n shop stray"] {
             let is_helpful =
                 |it: &String| it.contains("SdewanApplication selects") && it.contains("sdewan.akraino.org/wait");
@@ -96,6 +99,66 @@ fn a_pod_that_nothing_selects_waits_and_says_why_until_it_is_selected() {
         edge.patch(&format!("{PODS}/stray"), json!({"metadata": {"labels": {"app": "web"}}}));
         edge.hears_from("stray");
         assert_eq!(tables(edge, "stray"), [WAN_TABLE]);
+    });
+}
+
+#[test]
+fn a_copy_runs_our_container_first_and_in_little_room_unless_it_opts_out() {
+    on_the_node(|edge| {
+        let copy_of = |name: &str| {
+            let mut pod = Edge::sender(name, 50, FAR, json!({}));
+            pod["spec"]["containers"][0]["resources"] = json!({"limits": {"cpu": "500m", "memory": "256Mi"}});
+            edge.request(Method::POST, &format!("{PODS}?dryRun=All"), Some(&pod)).unwrap()
+        };
+        // As a restore or a later webhook does. The kubelet reports no address while this container runs.
+        let mut restored = copy_of("restored");
+        let mut ahead = Edge::sender("restored-ahead", 50, FAR, json!({}))["spec"]["containers"][0].take();
+        ahead["name"] = "ahead".into();
+        ahead["resources"] = restored["spec"]["containers"][0]["resources"].clone();
+        restored["spec"]["initContainers"].as_array_mut().unwrap().insert(0, ahead);
+        edge.create("shop", restored);
+
+        let mut debug = copy_of("debug");
+        debug["metadata"]["labels"] = json!({WAIT: "false"});
+        debug["spec"]["containers"][0]["args"][2] = ENDLESS.to_string().into();
+        edge.create("shop", debug);
+
+        edge.hears_from("restored");
+        assert_eq!((tables(edge, "restored"), edge.packets("restored-ahead")[0].number), (vec![WAN_TABLE], 0));
+        let pod = edge.get(&format!("{PODS}/restored")).unwrap();
+        assert_eq!(pod["spec"]["initContainers"][0]["resources"]["limits"], json!({"cpu": "50m", "memory": "32Mi"}));
+        assert_eq!(pod["status"]["qosClass"], "Guaranteed");
+        until("the copy that opted out is ready", || {
+            has_condition(&edge.get(&format!("{PODS}/debug")).unwrap(), "Ready")
+        });
+    });
+}
+
+#[test]
+fn a_pod_waits_for_a_faulty_application_and_one_that_is_no_member_after_all_starts() {
+    on_the_node(|edge| {
+        let apply = |name: &str, spec: Value| {
+            let mut application = manifest_of_app(name, &json!({"spec": spec}));
+            application["spec"]["appNamespace"] = "shop".into();
+            edge.post(APPLICATIONS, application);
+        };
+        apply(
+            "elsewhere",
+            json!({"podSelector": {"matchLabels": {"app": "db"}}, "nodeSelector": {"matchLabels": {"wan": "yes"}}}),
+        );
+        all_in_sync(edge);
+        apply("faulty", json!({"routingTable": 7}));
+        edge.create("shop", Edge::sender("held", 50, FAR, json!({})));
+        edge.create("shop", Edge::sender("no-member", 50, FAR, json!({"metadata": {"labels": {"app": "db"}}})));
+        edge.hears_from("no-member");
+        let pod = |name: &str| edge.get(&format!("{PODS}/{name}")).unwrap().to_string();
+        assert!(pod("no-member").contains("sdewan-wait"));
+        until("the other says why it waits", || pod("held").contains("TableNotAllowed"));
+        assert!(edge.packets("held").is_empty());
+
+        edge.shell("kubectl delete sdewanapplications faulty elsewhere");
+        edge.hears_from("held");
+        assert_eq!(tables(edge, "held"), [WAN_TABLE]);
     });
 }
 

@@ -2,18 +2,18 @@
 
 use lab::{
     cnf::WAN_TABLE,
-    node::{Edge, has_condition, released},
+    node::{Edge, WAIT, has_condition, released},
     tools::from_the_manual,
     until,
 };
 use serde_json::json;
 
-use crate::{ENDLESS, FAR, on_the_node, tables};
+use crate::{ENDLESS, FAR, all_in_sync, on_the_node, tables};
 
 #[test]
 fn after_the_manuals_uninstall_no_pod_waits_and_the_manifests_install_it_again() {
     on_the_node(|edge| {
-        let unselected = json!({"metadata": {"labels": {"app": "other"}}});
+        let unselected = json!({"metadata": {"labels": {"app": "other", WAIT: "true"}}});
         edge.create("shop", Edge::sender("held", ENDLESS, FAR, unselected));
         let unscheduled = json!({"spec": {"nodeSelector": {"later": "yes"}}});
         edge.create("shop", Edge::sender("unscheduled", ENDLESS, FAR, unscheduled));
@@ -32,6 +32,7 @@ fn after_the_manuals_uninstall_no_pod_waits_and_the_manifests_install_it_again()
                 has_condition(&edge.get(&format!("/api/v1/namespaces/shop/pods/{name}")).unwrap(), "Ready")
             });
         }
+        assert!(edge.list("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations").is_empty());
         until("no Secret is left", || edge.list("/api/v1/namespaces/sdewan-system/secrets").is_empty());
 
         let (dist, manifests) = (released("SHA256SUMS").with_file_name(""), released("-install.yaml"));
@@ -41,6 +42,7 @@ fn after_the_manuals_uninstall_no_pod_waits_and_the_manifests_install_it_again()
             manifests.display()
         ));
         edge.admits_pods();
+        all_in_sync(edge);
         edge.create("shop", Edge::sender("reinstalled", 50, FAR, json!({})));
         edge.hears_from("reinstalled");
         assert_eq!(tables(edge, "reinstalled"), [WAN_TABLE]);

@@ -29,7 +29,7 @@ impl crate::NodeBench {
         admission(binary, &mut results);
         let edge = Edge::start();
         first_packets(&edge, self.rounds, &mut results);
-        known_leaks(&edge, self.rounds.min(5), &mut results);
+        forced_deletions(&edge, self.rounds.min(5), &mut results);
         [1, 30].into_iter().for_each(|count| freed_addresses(&edge, count, &mut results));
         println!("{}\n\n{}", results.table(), json!({"results": results.0}));
     }
@@ -108,17 +108,21 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
     let idle = json!({"name": "idle", "image": image, "args": ["--version"]});
     // A CNF that steers no pod shows no routes, so the first pod alone waits for one more request.
     edge.create("default", Edge::sender("resident", u32::MAX, &[], json!({})));
-    let mut starts: [Vec<Start>; 6] = Default::default();
+    let mut starts: [Vec<Start>; 7] = Default::default();
     for round in 0..rounds {
         let sender = |kind, changes| Edge::sender(&format!("{kind}-{round:03}"), 3000, FAR, changes);
-        let labelled = |kind| sender(kind, json!({"metadata": {"labels": {WAIT: "true"}}}));
+        let unheld = |kind, spec| sender(kind, json!({"metadata": {"labels": {WAIT: "false"}}, "spec": spec}));
         let mut keyless =
-            edge.request(Method::POST, &format!("{PODS}?dryRun=All"), Some(&labelled("keyless"))).unwrap();
+            edge.request(Method::POST, &format!("{PODS}?dryRun=All"), Some(&sender("keyless", json!({})))).unwrap();
         keyless["spec"]["initContainers"][0]["env"].as_array_mut().unwrap().truncate(1);
+        // In a pod with limits, the injected container is held to its own small ones.
+        let mut limited = sender("limited", json!({}));
+        limited["spec"]["containers"][0]["resources"] = json!({"limits": {"cpu": "1", "memory": "256Mi"}});
         let pods = [
-            sender("plain", json!({})),
-            sender("idle", json!({"spec": {"initContainers": [idle]}})),
-            labelled("injected"),
+            unheld("plain", json!({})),
+            unheld("idle", json!({"initContainers": [idle]})),
+            sender("injected", json!({})),
+            limited,
             Edge::taking_go_ahead(Edge::wrapped_in_wait(sender("wrapped", json!({})))),
             keyless,
             Edge::wrapped_in_wait(sender("unaided", json!({}))),
@@ -126,7 +130,7 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
         let phase = f64::from(round) / f64::from(rounds);
         starts.iter_mut().zip(pods).for_each(|(starts, pod)| starts.push(start(edge, pod, phase)));
     }
-    let [plain, idle, injected, wrapped, keyless, unaided] = &starts;
+    let [plain, idle, injected, limited, wrapped, keyless, unaided] = &starts;
     let median = |starts: &[Start], part: fn(&Start) -> f64| quantile(starts.iter().map(part).collect(), 0.5);
     let first_packet = |starts| median(starts, |it| it.first_packet);
     let leak = format!("unsteered for {:.2} s", median(plain, |it| it.first_steered_packet - it.first_packet));
@@ -142,6 +146,7 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
     );
     results.add("First packet, injected", first_packet(injected) / first_packet(idle), "x idle", Some(2.0), steps);
     for (name, starts, target) in [
+        ("injected, within 50m and 32Mi", limited, Some(2.0)),
         ("wait -- COMMAND", wrapped, Some(1.3)),
         ("injected, with no go-ahead", keyless, None),
         ("wait -- COMMAND, with no go-ahead", unaided, None),
@@ -152,32 +157,22 @@ fn first_packets(edge: &Edge, rounds: u32, results: &mut Results) {
     edge.delete(&format!("{PODS}/resident"));
 }
 
-/// A labelled pod leaks from a sidecar that is ahead of `wait`, and again once it is deleted by force.
-fn known_leaks(edge: &Edge, rounds: u32, results: &mut Results) {
-    let (mut by_sidecar, mut by_force) = (Vec::new(), Vec::new());
-    for round in 0..rounds {
+/// A pod that is deleted by force loses its rule while it still runs.
+fn forced_deletions(edge: &Edge, rounds: u32, results: &mut Results) {
+    let leak = |round| {
         let name = format!("leaking-{round:03}");
-        let labelled = json!({"metadata": {"labels": {WAIT: "true"}}, "spec": {"terminationGracePeriodSeconds": 30}});
-        let pod = Edge::sender(&name, 100_000, FAR, labelled);
-        let mut pod = edge.request(Method::POST, &format!("{PODS}?dryRun=All"), Some(&pod)).unwrap();
-        // As a later webhook would.
-        let mut sidecar = Edge::sender(&format!("sidecar-{name}"), 300, FAR, json!({}))["spec"]["containers"][0].take();
-        (sidecar["name"], sidecar["restartPolicy"]) = ("sidecar".into(), "Always".into());
-        pod["spec"]["initContainers"].as_array_mut().unwrap().insert(0, sidecar);
-        edge.create("default", pod);
+        edge.create(
+            "default",
+            Edge::sender(&name, 100_000, FAR, json!({"spec": {"terminationGracePeriodSeconds": 30}})),
+        );
         edge.hears_from(&name);
-        let leak = |pod: &str| {
-            let leaked: Vec<_> = edge.packets(pod).into_iter().filter(|it| it.table != WAN_TABLE).collect();
-            leaked.first().zip(leaked.last()).map_or(0.0, |(first, last)| (last.sent - first.sent).as_secs_f64())
-        };
-        by_sidecar.push(leak(&format!("sidecar-{name}")));
         edge.delete(&format!("{PODS}/{name}?gracePeriodSeconds=0"));
         until("it is silent", || edge.packets(&name).pop().unwrap().sent + Duration::from_secs(1) < now());
-        by_force.push(leak(&name));
+        let leaked: Vec<_> = edge.packets(&name).into_iter().filter(|it| it.table != WAN_TABLE).collect();
         edge.forget_packets();
-    }
-    results.add("A sidecar ahead of wait leaks", quantile(by_sidecar, 0.5), "s", None, String::new());
-    results.add("A force-deleted pod leaks", quantile(by_force, 0.5), "s", None, String::new());
+        leaked.first().zip(leaked.last()).map_or(0.0, |(first, last)| (last.sent - first.sent).as_secs_f64())
+    };
+    results.add("A force-deleted pod leaks", quantile((0..rounds).map(leak).collect(), 0.5), "s", None, String::new());
 }
 
 /// The network plugin keeps a file for each address that it has handed out.

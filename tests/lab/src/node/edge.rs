@@ -58,6 +58,7 @@ impl Edge {
         edge.admits_pods();
         edge.post(APPLICATIONS, manifest_of_app("web", &json!({"spec": {"appNamespace": null}})));
         edge.route_to_cnf();
+        edge.shell("kubectl wait --for=condition=Ready sdewanapplication/web --timeout=60s");
         edge
     }
 
