@@ -15,8 +15,8 @@ const MAY_USE: [(&str, &[&str]); 13] = [
     ("go_ahead", &[]),
     ("replica", &["plan", "cnf", "model"]),
     ("report", &["api", "cluster", "go_ahead", "model"]),
-    ("inject", &["api", "cluster", "go_ahead", "model"]),
     ("observe", &["model"]),
+    ("inject", &["api", "cluster", "go_ahead", "model", "observe"]),
     ("fleet", &["api", "cluster", "index", "model"]),
     ("inspect", &["api", "cluster", "cnf", "fleet", "index", "inject", "model", "plan", "report"]),
 ];

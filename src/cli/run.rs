@@ -83,7 +83,13 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        logging::start(self.log_format, self.log_level);
+        let log = logging::Log::start(self.log_format, self.log_level);
+        let outcome = self.control().await;
+        log.flush().await;
+        outcome
+    }
+
+    async fn control(self) -> anyhow::Result<()> {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let client = client::connect().await?;
         let (source, counters) = (LeadershipSource::default(), Arc::<Counters>::default());
@@ -99,9 +105,9 @@ impl Args {
         let (is_listed, admission) = (has_listed.clone(), webhook.clone());
         let probes = http::probes(move || *is_listed.borrow() && admission.as_ref().is_none_or(|it| it.is_ready()));
         let probes = self.health_probe_bind_address.serve(probes).await;
-        tokio::spawn(probes.context("cannot serve the probes; choose another --health-probe-bind-address")?);
+        probes.context("cannot serve the probes; choose another --health-probe-bind-address")?;
         let metrics = self.metrics_bind_address.serve(http::metrics(counters.clone(), scrapes)).await;
-        tokio::spawn(metrics.context("cannot serve the metrics; choose another --metrics-bind-address")?);
+        metrics.context("cannot serve the metrics; choose another --metrics-bind-address")?;
 
         let Self { check_interval, restore_routes, dry_run, .. } = self;
         let settings = Settings { check_interval, prune: self.prune_cidrs, restore_routes, dry_run, counters };

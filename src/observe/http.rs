@@ -21,7 +21,11 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
+use super::server;
 use crate::model::{Counters, Gauge};
+
+/// For each port. With the webhook's, that leaves a quarter of the usual 1,024 file descriptors for steering.
+const MOST_CONNECTIONS: usize = 128;
 
 /// The addresses to try, in order. With none, the endpoint is off.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,15 +46,13 @@ impl FromStr for BindAddress {
 }
 
 impl BindAddress {
-    /// Binds at once, and returns a server that never ends.
-    pub async fn serve(&self, routes: Router) -> std::io::Result<impl Future<Output = ()> + use<>> {
-        let listener = if self.0.is_empty() { None } else { Some(TcpListener::bind(self.0.as_slice()).await?) };
-        Ok(async move {
-            match listener {
-                Some(listener) => drop(axum::serve(listener, routes).await),
-                None => std::future::pending().await,
-            }
-        })
+    /// Binds, and serves in the background.
+    pub async fn serve(&self, routes: Router) -> std::io::Result<()> {
+        if !self.0.is_empty() {
+            let listener = TcpListener::bind(self.0.as_slice()).await?;
+            tokio::spawn(server::serve(listener, MOST_CONNECTIONS, async |stream| Some(stream), routes));
+        }
+        Ok(())
     }
 }
 

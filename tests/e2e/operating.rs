@@ -137,3 +137,19 @@ fn one_search_of_the_log_tells_who_had_an_address_and_when() {
             .map(|words| format!("{words} address={} application=default/web", ip(5)))
     );
 }
+
+#[test]
+fn a_log_that_nobody_reads_stops_neither_steering_nor_the_exit() {
+    let site = site();
+    let (cnf, pipe) = (site.cnf("cnf1"), site.file("unread"));
+    lab::tools::run(std::process::Command::new("mkfifo").arg(&pipe));
+    let mut unread = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    std::io::Write::write_all(&mut unread, &[b'.'; 64 << 10]).unwrap();
+    let arguments = ["run", "--metrics-bind-address=0", "--health-probe-bind-address=0"];
+    let mut controller = lab::Process::spawn(&mut site.binary().command(&arguments), &pipe);
+    site.pod("web-1", 1);
+    site.app("web");
+    cnf.steers([1]);
+    controller.signal("TERM");
+    assert!(controller.ends().success());
+}
