@@ -16,7 +16,7 @@ use reqwest::{
 use serde::Deserialize;
 
 use super::{Endpoint, Error, pool::Pool, reply::Reply, tls, wire};
-use crate::model::{Counters, Credentials, Generation, Pulse, Reading, RouteRecord, Rule, Write};
+use crate::model::{Counters, Credentials, Generation, QuickCheck, Reading, RouteRecord, Rule, Write};
 
 /// A peer that is gone is noticed far sooner, by TCP. This is for one that is there and slow.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -77,11 +77,11 @@ impl Session {
     }
 
     /// A CNF that answers, but not with its routes, is one that cannot list them.
-    pub async fn pulse(&self, with_rules: bool) -> Result<Pulse, Error> {
+    pub async fn quick_check(&self, with_rules: bool) -> Result<QuickCheck, Error> {
         let routes = tokio::time::timeout(ROUTES_TIMEOUT, self.get(wire::ROUTES)).await;
         let routes = routes.ok().and_then(|reply| reply.ok()?.json::<wire::Routes>().ok()).map(Into::into);
         let rules = if with_rules || routes.is_none() { Some(self.kernel().await?) } else { None };
-        Ok(Pulse { routes, rules })
+        Ok(QuickCheck { routes, rules })
     }
 
     /// Each table's routes in full, for people to read. Nothing, if the CNF cannot list them.

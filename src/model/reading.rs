@@ -103,7 +103,7 @@ pub type Routes = BTreeMap<Table, Vec<Ipv4Net>>;
 
 /// The cheap read between full readings.
 #[derive(Clone, Debug, Default)]
-pub struct Pulse {
+pub struct QuickCheck {
     /// Nothing, if the CNF cannot list them.
     pub routes: Option<Routes>,
     /// The kernel's rules, if they were asked for.

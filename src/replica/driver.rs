@@ -124,7 +124,9 @@ impl Driver {
                 (Action::ReadRouteRecords, Some(it)) => {
                     it.route_records().await.map(Outcome::RouteRecords).map_err(Problem::from)
                 }
-                (Action::Pulse { with_rules }, Some(it)) => Ok(Outcome::Pulsed(it.pulse(with_rules).await.ok())),
+                (Action::QuickCheck { with_rules }, Some(it)) => {
+                    Ok(Outcome::QuickChecked(it.quick_check(with_rules).await.ok()))
+                }
             };
             Message::Done(outcome.unwrap_or_else(Outcome::Failed))
         }

@@ -8,7 +8,7 @@ use std::{
 use super::{Action, Desired, Machine, backlog::Class, filing::Circumstances};
 use crate::{
     model::Write,
-    plan::{Judge, Need, Purpose, Step},
+    plan::{Need, Plan, Purpose, Step},
 };
 
 /// How far into a class to look for addresses that can share a list.
@@ -55,7 +55,7 @@ impl Pacing {
 impl Machine {
     pub(super) fn choose(&mut self, desired: Desired, now: Instant) -> Option<Choice> {
         if std::mem::take(&mut self.pacing.owes_list) && self.link.is_open {
-            let list = self.planner.judge(desired.cnf).write(Step::ReplaceList, Vec::new(), desired.is_paused());
+            let list = self.planner.plan(desired.cnf).write(Step::ReplaceList, Vec::new(), desired.is_paused());
             if let Ok(Some(list)) = list {
                 return Some(self.begin(list, Class::Fill, Purpose::Steer));
             }
@@ -98,7 +98,7 @@ impl Machine {
     /// A lists-only CNF stays blocked for as long as it needs a write that cannot be made.
     pub(super) fn recheck_block(&mut self, desired: Desired) {
         if self.link.blocked.is_some() {
-            let write = self.planner.judge(desired.cnf).write(Step::ReplaceList, Vec::new(), desired.is_paused());
+            let write = self.planner.plan(desired.cnf).write(Step::ReplaceList, Vec::new(), desired.is_paused());
             self.link.blocked = write.err().filter(|_| !self.backlog.is_empty());
         }
     }
@@ -117,18 +117,18 @@ impl Machine {
     }
 
     fn choose_write(&mut self, desired: Desired, now: Instant) -> Option<Choice> {
-        // Each round writes, or refiles an address whose class no longer holds.
+        // Each round writes, or requeues an address whose class no longer holds.
         while self.may_write(now) {
             let (class, address) =
                 self.shares.order().find_map(|class| Some((class, self.backlog.of(class).next()?)))?;
-            let mut judge = self.planner.judge(desired.cnf);
-            let Some(need @ (purpose, step)) = self.need_in(class, address, &mut judge, desired, now) else {
-                self.refile([(address, None)], desired, now);
+            let mut plan = self.planner.plan(desired.cnf);
+            let Some(need @ (purpose, step)) = self.need_in(class, address, &mut plan, desired, now) else {
+                self.requeue([(address, None)], desired, now);
                 continue;
             };
             let batch =
-                if step == Step::Enlist { self.batch(address, need, &mut judge, desired, now) } else { Vec::new() };
-            match judge.write(step, batch, desired.is_paused()) {
+                if step == Step::AddToList { self.batch(address, need, &mut plan, desired, now) } else { Vec::new() };
+            match plan.write(step, batch, desired.is_paused()) {
                 Ok(Some(write)) => {
                     self.backlog.serve(address);
                     return Some(self.begin(write, class, purpose));
@@ -145,27 +145,27 @@ impl Machine {
         &self,
         class: Class,
         address: Ipv4Addr,
-        judge: &mut Judge,
+        plan: &mut Plan,
         desired: Desired,
         now: Instant,
     ) -> Option<Need> {
         let is_fresh = self.schedule.is_fresh(now);
-        let circumstances = Circumstances { refusals: &self.refusals, is_paused: desired.is_paused(), is_fresh, now };
-        let (present, need) = circumstances.classify(judge, address, self.backlog.get(address)?.cause.source)?;
+        let circumstances = Circumstances { backoff: &self.backoff, is_paused: desired.is_paused(), is_fresh, now };
+        let (present, need) = circumstances.classify(plan, address, self.backlog.get(address)?.cause.source)?;
         (present == class).then_some(need)
     }
 
     /// The addresses that share a list with `first`. New pods come first in it, since its rules are added in order.
-    fn batch(&self, first: Ipv4Addr, need: Need, judge: &mut Judge, desired: Desired, now: Instant) -> Vec<Ipv4Addr> {
-        let room = judge.list_room(need.0).min(self.refusals.list_room(first));
+    fn batch(&self, first: Ipv4Addr, need: Need, plan: &mut Plan, desired: Desired, now: Instant) -> Vec<Ipv4Addr> {
+        let room = plan.list_room(need.0).min(self.backoff.list_room(first));
         let classes = Class::RUNNABLE.into_iter().filter(|class| match class {
             Class::Arrival | Class::Fill => need.0.only_adds(),
             _ => !need.0.only_adds(),
         });
         let waiting = classes.flat_map(|class| self.backlog.of(class).take(LOOK_AHEAD).map(move |it| (class, it)));
         let mut batch: Vec<_> = waiting
-            .filter(|&(_, address)| self.refusals.attempts(address) == self.refusals.attempts(first))
-            .filter(|&(class, address)| self.need_in(class, address, judge, desired, now) == Some(need))
+            .filter(|&(_, address)| self.backoff.attempts(address) == self.backoff.attempts(first))
+            .filter(|&(class, address)| self.need_in(class, address, plan, desired, now) == Some(need))
             .map(|(_, address)| address)
             .take(room)
             .collect();
@@ -179,7 +179,7 @@ impl Machine {
     fn begin(&mut self, write: Write, class: Class, purpose: Purpose) -> Choice {
         if !self.settings.dry_run {
             self.planner.begin(&write);
-            self.pulses.note_write(&write);
+            self.quick_checks.note_write(&write);
         }
         (Action::Write(write), Some((class, purpose)))
     }

@@ -12,17 +12,17 @@ use tracing::info;
 use super::{
     Desired, Machine,
     backlog::{Cause, Class, Source},
-    refusals::Refusals,
+    backoff::Backoff,
 };
 use crate::{
     model::{CnfChange, Generation, Lack, Origin, Problem, Reason, Write},
-    plan::{Judge, Need, Purpose},
+    plan::{Need, Plan, Purpose},
     text::joined,
 };
 
 /// What decides an address's class besides the planner.
 pub(super) struct Circumstances<'a> {
-    pub refusals: &'a Refusals,
+    pub backoff: &'a Backoff,
     pub is_paused: bool,
     pub is_fresh: bool,
     pub now: Instant,
@@ -30,11 +30,11 @@ pub(super) struct Circumstances<'a> {
 
 impl Circumstances<'_> {
     /// Nothing, if the address needs nothing.
-    pub fn classify(&self, judge: &mut Judge, address: Ipv4Addr, source: Source) -> Option<(Class, Need)> {
-        let need @ (purpose, step) = judge.need(address, self.refusals.goes_alone(address))?;
-        let class = match judge.is_borne_out(address, step) {
+    pub fn classify(&self, plan: &mut Plan, address: Ipv4Addr, source: Source) -> Option<(Class, Need)> {
+        let need @ (purpose, step) = plan.next_step(address, self.backoff.goes_alone(address))?;
+        let class = match plan.is_shown_safe_by_reading(address, step) {
             _ if self.is_paused && !purpose.only_adds() => Class::Paused,
-            _ if self.refusals.must_wait(address, self.now) => Class::Refused,
+            _ if self.backoff.must_wait(address, self.now) => Class::Refused,
             Some(true) if self.is_fresh => Class::Verified,
             Some(_) => Class::Unverified,
             None if purpose.only_adds() && source == Source::Pod => Class::Arrival,
@@ -72,31 +72,31 @@ impl Machine {
             let earlier = self.backlog.get(address);
             (address, Some(earlier.map_or_else(|| shared.clone(), |earlier| shared.after(&earlier.cause))))
         });
-        self.refile(causes.collect::<Vec<_>>(), desired, now);
+        self.requeue(causes.collect::<Vec<_>>(), desired, now);
         self.recheck_block(desired);
     }
 
-    pub(super) fn refile_class(&mut self, class: Class, desired: Desired, now: Instant) {
-        self.refile(self.backlog.of(class).map(|address| (address, None)).collect::<Vec<_>>(), desired, now);
+    pub(super) fn requeue_class(&mut self, class: Class, desired: Desired, now: Instant) {
+        self.requeue(self.backlog.of(class).map(|address| (address, None)).collect::<Vec<_>>(), desired, now);
     }
 
     /// Looks again at what these addresses need. One that is given no cause keeps the one that it has.
-    pub(super) fn refile(
+    pub(super) fn requeue(
         &mut self,
         addresses: impl IntoIterator<Item = (Ipv4Addr, Option<Arc<Cause>>)>,
         desired: Desired,
         now: Instant,
     ) {
-        let (mut judge, found) = (self.planner.judge(desired.cnf), Cause::new(Source::Reading, now, Vec::new()));
+        let (mut plan, found) = (self.planner.plan(desired.cnf), Cause::new(Source::Reading, now, Vec::new()));
         let is_fresh = self.schedule.is_fresh(now);
-        let circumstances = Circumstances { refusals: &self.refusals, is_paused: desired.is_paused(), is_fresh, now };
+        let circumstances = Circumstances { backoff: &self.backoff, is_paused: desired.is_paused(), is_fresh, now };
         for (address, cause) in addresses {
             let known = self.backlog.get(address).map(|entry| entry.cause.clone());
             let cause = cause.or(known).unwrap_or_else(|| found.clone());
             // Where writes have had no effect, only a reading can show that one has.
-            let is_in_doubt = self.refusals.problem(address).is_some_and(|it| it.reason == Reason::WritesHaveNoEffect);
+            let is_in_doubt = self.backoff.problem(address).is_some_and(|it| it.reason == Reason::WritesHaveNoEffect);
             let lack =
-                judge.lack(address).or((is_in_doubt && desired.cnf.desire(address).is_some()).then_some(Lack::NoRule));
+                plan.lack(address).or((is_in_doubt && desired.cnf.desire(address).is_some()).then_some(Lack::NoRule));
             let before = match lack {
                 Some(lack) => self.report.lacking.insert(address, lack),
                 None => self.report.lacking.remove(&address),
@@ -110,7 +110,7 @@ impl Machine {
             if is_newly_steered && was_written && cause.source != Source::Reading {
                 self.settings.counters.time_to_steer.observe((now - cause.since).as_secs_f64());
             }
-            match circumstances.classify(&mut judge, address, cause.source) {
+            match circumstances.classify(&mut plan, address, cause.source) {
                 Some((class, _)) => {
                     let application = desired.cnf.applications_of(address).next().or(cause.left.first()).cloned();
                     self.backlog.file(address, class, application.as_ref(), cause);
@@ -146,11 +146,11 @@ impl Machine {
             self.pacing.note_list_write(write, took, now);
         }
         // An address that has failed before counts as mended only once a reading shows it.
-        for &address in write.addresses().iter().filter(|&&address| self.refusals.problem(address).is_some()) {
+        for &address in write.addresses().iter().filter(|&&address| self.backoff.problem(address).is_some()) {
             self.report.unconfirmed.extend(desired.cnf.applications_of(address).cloned());
         }
         if self.report.is_read {
-            self.refile(write.addresses().iter().map(|&address| (address, None)), desired, now);
+            self.requeue(write.addresses().iter().map(|&address| (address, None)), desired, now);
         }
     }
 
@@ -165,7 +165,7 @@ impl Machine {
     ) {
         // A list of upstream's can name an address several times.
         self.evidence.failed = write.addresses().iter().copied().collect();
-        self.evidence.failed.iter().for_each(|&address| self.refusals.note(address, &problem, took, now));
+        self.evidence.failed.iter().for_each(|&address| self.backoff.note(address, &problem, took, now));
         self.pacing.note_failure(write, now);
         self.schedule.distrust();
         // A replica that has answered, if only to refuse, is still there and knows us.

@@ -1,11 +1,11 @@
 //! All that is decided about one replica: events and the time go in, and actions come out.
 
 mod backlog;
+mod backoff;
 mod choice;
 mod filing;
-mod pulse;
+mod quick_check;
 mod readings;
-mod refusals;
 mod review;
 mod routes;
 mod schedule;
@@ -22,17 +22,17 @@ use tracing::{debug, info, warn};
 
 use self::{
     backlog::{Backlog, Class},
-    pulse::Pulses,
-    refusals::Refusals,
+    backoff::Backoff,
+    quick_check::QuickChecks,
     schedule::Schedule,
     shares::Shares,
 };
 use crate::{
     model::{
-        Cnf, CnfChange, Counters, DesiredState, Key, Life, News, Problem, Pulse, Reading, Reason, Report, RouteRecord,
-        Term, Write,
+        Cnf, CnfChange, Counters, DesiredState, Key, Life, News, Problem, QuickCheck, Reading, Reason, Report,
+        RouteRecord, Term, Write,
     },
-    plan::{Blocked, Planner, Purpose, RoutePlanner},
+    plan::{Blocked, Purpose, RoutePlanner, RulePlanner},
 };
 
 /// Fixed, so that a replica is caught up soon after its return however long it was away.
@@ -67,7 +67,7 @@ impl Desired<'_> {
     }
 }
 
-/// One is under way at a time, but for a pulse, which runs beside the others.
+/// One is under way at a time, but for a quick check, which runs beside the others.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Connect,
@@ -75,7 +75,7 @@ pub enum Action {
     Write(Write),
     ReadRouteRecords,
     PutRoute(RouteRecord),
-    Pulse { with_rules: bool },
+    QuickCheck { with_rules: bool },
 }
 
 /// How an action ended.
@@ -87,7 +87,7 @@ pub enum Outcome {
     Written,
     RouteRecords(Vec<RouteRecord>),
     Failed(Problem),
-    Pulsed(Option<Pulse>),
+    QuickChecked(Option<QuickCheck>),
 }
 
 pub enum Event<'a> {
@@ -123,12 +123,12 @@ pub struct Machine {
     is_stopping: bool,
     link: Link,
     request: Option<Request>,
-    planner: Planner,
+    planner: RulePlanner,
     backlog: Backlog,
     shares: Shares,
-    refusals: Refusals,
+    backoff: Backoff,
     schedule: Schedule,
-    pulses: Pulses,
+    quick_checks: QuickChecks,
     routes: RoutePlanner,
     has_just_put_route: bool,
     evidence: readings::Evidence,
@@ -160,12 +160,12 @@ impl Machine {
             is_stopping: false,
             link: Link::default(),
             request: None,
-            planner: Planner::new(address, settings.prune.clone()),
+            planner: RulePlanner::new(address, settings.prune.clone()),
             backlog: Backlog::default(),
             shares: Shares::default(),
-            refusals: Refusals::default(),
+            backoff: Backoff::default(),
             schedule: Schedule::new(settings.check_interval, now),
-            pulses: Pulses::new(now),
+            quick_checks: QuickChecks::new(now),
             routes: RoutePlanner::default(),
             has_just_put_route: false,
             evidence: readings::Evidence::default(),
@@ -199,7 +199,7 @@ impl Machine {
     pub fn handle(&mut self, event: Event, desired: Desired, now: Instant) {
         match event {
             Event::Desire(change) => self.follow(change, desired, now),
-            Event::Pause => self.refile_class(Class::Paused, desired, now),
+            Event::Pause => self.requeue_class(Class::Paused, desired, now),
             Event::Pod { life, terminating } => {
                 self.terminating = terminating;
                 self.planner.set_ready(life.ready);
@@ -219,7 +219,7 @@ impl Machine {
             Event::Term(_) => {}
             Event::SecretsChanged => (self.link.has_new_secrets, self.link.retry_at) = (true, None),
             Event::Stop => self.is_stopping = true,
-            Event::Done(Outcome::Pulsed(pulse)) => self.finish_pulse(pulse, now),
+            Event::Done(Outcome::QuickChecked(quick_check)) => self.finish_quick_check(quick_check, now),
             Event::Done(outcome) => self.finish(outcome, desired, now),
         }
         self.publish_fault();
@@ -229,8 +229,8 @@ impl Machine {
     pub fn next(&mut self, desired: Desired, now: Instant) -> Option<Action> {
         self.term?;
         self.review(desired, now);
-        if let Some(pulse) = self.start_pulse(desired, now) {
-            return Some(pulse);
+        if let Some(quick_check) = self.start_quick_check(desired, now) {
+            return Some(quick_check);
         }
         let action = self.request.is_none().then(|| self.choose(desired, now)).flatten();
         if let Some((action, work)) = &action {
@@ -248,7 +248,7 @@ impl Machine {
             self.link.retry_at,
             Some(self.schedule.check_at()),
             self.review_at(),
-            self.pulse_at(desired),
+            self.quick_check_at(desired),
             Some(self.pacing.rest_until).filter(|_| !self.backlog.is_empty()),
         ];
         timers.into_iter().flatten().filter(|&at| at > now).min()
@@ -257,10 +257,10 @@ impl Machine {
     fn start_over(&mut self, now: Instant) {
         self.request.iter_mut().for_each(|request| request.is_obsolete = true);
         self.link = Link { is_open: self.link.is_open, ..Link::default() };
-        self.refusals = Refusals::default();
+        self.backoff = Backoff::default();
         self.evidence.first_listing = None;
         self.schedule.distrust();
-        self.pulses.start_over(now);
+        self.quick_checks.start_over(now);
         let (unconfirmed, advice) =
             (std::mem::take(&mut self.report.unconfirmed), std::mem::take(&mut self.report.advice));
         self.report = Report { unconfirmed, ..Report::default() };
@@ -325,7 +325,7 @@ impl Machine {
             _ => READ_PATIENCE.max(slowest),
         };
         let is_late = self.request.as_ref().is_some_and(|request| now - request.since > patience(&request.action))
-            || self.pulses.since().is_some_and(|since| now - since > READ_PATIENCE.max(slowest) * 2);
+            || self.quick_checks.since().is_some_and(|since| now - since > READ_PATIENCE.max(slowest) * 2);
         if is_late {
             let message = "it does not answer; check the pod, and any NetworkPolicy between it and the controller";
             self.link.fault.get_or_insert_with(|| Problem::new(Reason::Unreachable, message));

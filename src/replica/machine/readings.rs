@@ -86,7 +86,7 @@ impl Machine {
             && self.evidence.dry_reading.replace(reading.clone()).as_ref() == Some(&reading)
             && !is_news
         {
-            self.refile(self.backlog.entries().map(|(address, _)| (address, None)).collect::<Vec<_>>(), desired, now);
+            self.requeue(self.backlog.entries().map(|(address, _)| (address, None)).collect::<Vec<_>>(), desired, now);
         } else {
             self.observe(reading, desired, now);
         }
@@ -94,7 +94,7 @@ impl Machine {
         self.pacing.awaits_start_up =
             is_blind && !self.life.ready && !self.planner.has_records() && (is_first || self.pacing.awaits_start_up);
         self.recheck_block(desired);
-        self.report.routes.is_unread |= is_first && self.has_pulse();
+        self.report.routes.is_unread |= is_first && self.has_quick_check();
         self.await_routes(self.planner.tables(), now);
         self.advise(desired);
         self.confirm(desired, now);
@@ -110,10 +110,10 @@ impl Machine {
     }
 
     fn observe(&mut self, reading: Reading, desired: Desired, now: Instant) {
-        let mut belief = self.planner.judge(desired.cnf);
+        let mut belief = self.planner.plan(desired.cnf);
         // An address can be out of the backlog only because it was waiting for the others in its list.
         let is_done = |&address: &Ipv4Addr| {
-            self.backlog.get(address).is_none() && belief.need(address, self.refusals.goes_alone(address)).is_none()
+            self.backlog.get(address).is_none() && belief.next_step(address, self.backoff.goes_alone(address)).is_none()
         };
         let failed = std::mem::take(&mut self.evidence.failed);
         let believed_done: Vec<_> = self.planner.written().difference(&failed).copied().filter(is_done).collect();
@@ -123,11 +123,11 @@ impl Machine {
         let owners = self.owners(desired);
         self.planner.own(owners.keys().copied());
 
-        let mut judge = self.planner.judge(desired.cnf);
-        self.refusals.forget_settled(now, |address| judge.need(address, false).is_none());
+        let mut plan = self.planner.plan(desired.cnf);
+        self.backoff.forget_settled(now, |address| plan.next_step(address, false).is_none());
         for address in believed_done {
-            if judge.need(address, self.refusals.goes_alone(address)).is_some() {
-                self.refusals.note_no_effect(address, now);
+            if plan.next_step(address, self.backoff.goes_alone(address)).is_some() {
+                self.backoff.note_no_effect(address, now);
             }
         }
         let mut departures = std::mem::take(&mut self.evidence.unverified_departures);
@@ -138,7 +138,7 @@ impl Machine {
             let found = || Some(Cause::new(Source::Reading, now, owners.get(&address)?.clone()));
             (address, self.backlog.get(address).is_none().then(|| departures.remove(&address).or_else(found)).flatten())
         };
-        self.refile(all.into_iter().map(cause_of).collect::<Vec<_>>(), desired, now);
+        self.requeue(all.into_iter().map(cause_of).collect::<Vec<_>>(), desired, now);
         self.backlog.repack();
         repack(&mut self.report.lacking);
         if !self.settings.dry_run {
@@ -169,7 +169,7 @@ impl Machine {
         }
         warn!(addresses = %some_of(&lost), "{} addresses have lost their rule or record; repairing", lost.len());
         self.settings.counters.repairs.inc_by(lost.len() as u64);
-        self.pulses.note_loss();
+        self.quick_checks.note_loss();
         // The CNF ignores the result of `ip rule`, so a repair is read back.
         self.report.unconfirmed.extend(lost.iter().flat_map(|&address| desired.cnf.applications_of(address)).cloned());
         let mut counts = BTreeMap::<&Key, usize>::new();

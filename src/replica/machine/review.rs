@@ -51,7 +51,7 @@ impl Review {
 
 impl Machine {
     pub(super) fn review_at(&self) -> Option<Instant> {
-        let is_busy = self.request.is_some() || self.pulses.since().is_some() || !self.backlog.is_empty();
+        let is_busy = self.request.is_some() || self.quick_checks.since().is_some() || !self.backlog.is_empty();
         (is_busy || self.report.oldest_waiting.is_some()).then_some(self.review.at)
     }
 
@@ -64,7 +64,7 @@ impl Machine {
         self.check_patience(now);
         if self.report.is_read {
             if self.backlog.has(Class::Refused) {
-                self.refile_class(Class::Refused, desired, now);
+                self.requeue_class(Class::Refused, desired, now);
             }
             self.find_confirmable(desired);
             self.report_waiting(desired, now);
@@ -118,7 +118,7 @@ impl Machine {
 
     fn report_refusals(&mut self, desired: Desired) {
         let mut refused = BTreeMap::new();
-        for (address, problem) in self.refusals.addresses().filter_map(|it| Some((it, self.refusals.problem(it)?))) {
+        for (address, problem) in self.backoff.addresses().filter_map(|it| Some((it, self.backoff.problem(it)?))) {
             let entry = self.backlog.get(address);
             let left = entry.into_iter().flat_map(|entry| &entry.cause.left);
             let is_open = entry.is_some() || self.report.lacking.contains_key(&address);

@@ -9,7 +9,7 @@ use super::{Action, Machine, Outcome};
 use crate::{model::Notice, plan::RouteStep, text::printable};
 
 impl Machine {
-    /// Call with table 40's routes at each pulse.
+    /// Call with table 40's routes at each quick check.
     pub(super) fn check_routes(&mut self, routes: &[Ipv4Net], now: Instant) {
         if !self.settings.restore_routes || !self.life.ready {
             return;
@@ -40,7 +40,7 @@ impl Machine {
             }
             (_, Outcome::RouteRecords(records)) => {
                 if self.routes.observe_records(records, now) {
-                    self.pulses.hurry(now);
+                    self.quick_checks.hurry(now);
                 }
             }
             _ => self.routes.fail_to_read_records(now),

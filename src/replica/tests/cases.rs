@@ -276,7 +276,7 @@ fn an_empty_table_holds_a_gate_through_a_failed_listing_but_not_for_ever() {
 }
 
 #[test]
-fn a_pulse_after_a_write_starts_a_reading_only_for_someones_new_rule() {
+fn a_quick_check_after_a_write_starts_a_reading_only_for_someones_new_rule() {
     let mut bench = Bench::steering(Uci, 0..1);
     bench.add_their_rule("known", ip(50), "10.96.0.0/12", "main", 5000);
     bench.restart();
@@ -322,7 +322,7 @@ fn a_stop_between_the_two_writes_of_the_oldest_generation_still_makes_the_second
 fn a_slow_replica_is_no_fault_and_a_silent_one_is() {
     let mut bench = Bench::steering(Uci, 0..1);
     bench.now += CHECK_INTERVAL;
-    assert!(bench.step() && matches!(bench.actions[..], [Action::Pulse { .. }]));
+    assert!(bench.step() && matches!(bench.actions[..], [Action::QuickCheck { .. }]));
     assert_eq!(bench.machine.next(desired(&bench.world), bench.now), Some(Action::Read));
     for (wait, fault) in [(9, None), (2, Some(Reason::Unreachable))] {
         bench.now += seconds(wait);

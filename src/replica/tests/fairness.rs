@@ -28,7 +28,7 @@ impl Churn {
 
     fn run_until(&mut self, limit: Duration, holds: impl Fn(&Bench) -> bool) -> bool {
         let Self { bench, oldest, due } = self;
-        let held = bench.run_until(limit, |bench| {
+        let observed = bench.run_until(limit, |bench| {
             while *due <= bench.now {
                 bench.want(*oldest, false);
                 bench.want(*oldest + Self::PODS, true);
@@ -36,7 +36,7 @@ impl Churn {
             }
             holds(bench)
         });
-        held.is_some()
+        observed.is_some()
     }
 }
 
@@ -73,7 +73,7 @@ fn beside_30_pods_replaced_a_second_a_quiet_pod_waits_at_most_10_times_the_floor
         let action = bench.machine.next(desired(&bench.world), bench.now);
         bench.now += match &action {
             None => Duration::from_millis(1),
-            Some(Action::Pulse { .. }) => Duration::ZERO,
+            Some(Action::QuickCheck { .. }) => Duration::ZERO,
             Some(Action::Write(write)) => measured_cost(&bench, write.addresses().len()),
             Some(_) => measured_cost(&bench, 0),
         };

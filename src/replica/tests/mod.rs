@@ -26,7 +26,7 @@ use super::{
 use crate::{
     cnf::wire,
     index::Policy,
-    model::{self, Change, Generation, Life, Notice, Problem, Pulse, Reason, Report, Rule, Term, Write},
+    model::{self, Change, Generation, Life, Notice, Problem, QuickCheck, Reason, Report, Rule, Term, Write},
     world::{World, key},
 };
 
@@ -178,15 +178,15 @@ impl Bench {
 
     fn perform(&mut self, action: &Action) -> Outcome {
         match action {
-            Action::Pulse { .. } if self.is_down => Outcome::Pulsed(None),
+            Action::QuickCheck { .. } if self.is_down => Outcome::QuickChecked(None),
             _ if self.is_down => Outcome::Failed(Problem::new(Reason::Unreachable, "refused")),
             Action::Connect => Outcome::Connected(false),
             Action::Read => self.read(),
             Action::Write(write) => self.write(write),
-            Action::Pulse { with_rules } => {
+            Action::QuickCheck { with_rules } => {
                 let routes = self.get::<wire::Routes>(wire::ROUTES).map(Into::into);
                 let rules = (*with_rules || routes.is_none()).then(|| self.kernel());
-                Outcome::Pulsed(Some(Pulse { routes, rules }))
+                Outcome::QuickChecked(Some(QuickCheck { routes, rules }))
             }
             Action::ReadRouteRecords => {
                 Outcome::RouteRecords(self.get::<wire::RouteRecords>(wire::ROUTE_RECORDS).unwrap().for_wan())
@@ -202,7 +202,7 @@ impl Bench {
     fn step(&mut self) -> bool {
         let Some(action) = self.machine.next(desired(&self.world), self.now) else { return false };
         let outcome = self.perform(&action);
-        if !matches!(action, Action::Pulse { .. }) {
+        if !matches!(action, Action::QuickCheck { .. }) {
             self.now += self.latency;
         }
         self.actions.push(action);

@@ -40,7 +40,7 @@ pub struct SlotContent {
 }
 
 #[derive(Default)]
-pub struct Held {
+pub struct Observed {
     pub generation: Generation,
     pub has_foreign_lists: bool,
     /// A list of ours that cannot be deleted without corrupting the others.
@@ -66,7 +66,7 @@ pub struct Held {
     last_serial: u32,
 }
 
-impl Held {
+impl Observed {
     pub fn new(generation: Generation) -> Self {
         Self { generation, ..Self::default() }
     }

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use ipnet::Ipv4Net;
 
 use super::{
-    Blocked, LIST_SIZE, Planner,
-    held::{Held, ListId},
+    Blocked, LIST_SIZE, RulePlanner,
     memory::Memory,
+    observed::{ListId, Observed},
     plain::{Entry, HOME},
 };
 use crate::model::{Cnf, Desire, Generation, Lack, Pin, RangePin, Table, Write};
@@ -45,7 +45,7 @@ impl Purpose {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     /// Put the address in a new list, with others that have the same need.
-    Enlist,
+    AddToList,
     DeleteList(ListId),
     Pin(Pin),
     Unpin(Pin),
@@ -70,29 +70,29 @@ pub(super) enum Goal<'a> {
 }
 
 /// Holds for as long as nothing changes, and remembers what it has worked out about each list.
-pub struct Judge<'a> {
-    pub(super) held: &'a Held,
+pub struct Plan<'a> {
+    pub(super) observed: &'a Observed,
     pub(super) memory: &'a Memory,
     pub(super) cnf: &'a Cnf,
-    planner: &'a Planner,
+    planner: &'a RulePlanner,
     pub(super) deletable: BTreeMap<ListId, bool>,
     pub(super) mentions: BTreeMap<ListId, BTreeMap<Ipv4Addr, usize>>,
     evidence: BTreeMap<ListId, Option<bool>>,
 }
 
-impl<'a> Judge<'a> {
-    pub(super) fn new(planner: &'a Planner, cnf: &'a Cnf) -> Self {
+impl<'a> Plan<'a> {
+    pub(super) fn new(planner: &'a RulePlanner, cnf: &'a Cnf) -> Self {
         let (deletable, mentions, evidence) = Default::default();
-        Self { held: &planner.held, memory: &planner.memory, cnf, planner, deletable, mentions, evidence }
+        Self { observed: &planner.observed, memory: &planner.memory, cnf, planner, deletable, mentions, evidence }
     }
 
     /// An address that goes `alone` deletes no list, in case it is another address in it that the CNF refuses.
-    pub fn need(&mut self, address: Ipv4Addr, alone: bool) -> Option<Need> {
+    pub fn next_step(&mut self, address: Ipv4Addr, alone: bool) -> Option<Need> {
         let goal = self.goal(address);
-        if self.held.generation == Generation::ListsOnly {
+        if self.observed.generation == Generation::ListsOnly {
             return self.need_in_one_list(address, goal);
         }
-        let entry = Entry::new(self.held, address, alone);
+        let entry = Entry::new(self.observed, address, alone);
         match goal {
             Goal::AsItIs => self.take_over(&entry),
             Goal::Nothing if self.is_unknown(address) => None,
@@ -109,27 +109,31 @@ impl<'a> Judge<'a> {
 
     /// Nothing, if the address is not wanted or has exactly its rules.
     pub fn lack(&self, address: Ipv4Addr) -> Option<Lack> {
-        let held = self.held;
+        let observed = self.observed;
         let is_steered = match self.goal(address) {
             Goal::Nothing => true,
             Goal::AsItIs if self.is_unsupported(address) => return Some(Lack::Unsupported),
-            Goal::AsItIs => held.steers(address) || held.has_range_rule(address),
-            Goal::Plain => held.steers(address) && !held.has_range_rule(address),
+            Goal::AsItIs => observed.steers(address) || observed.has_range_rule(address),
+            Goal::Plain => observed.steers(address) && !observed.has_range_rule(address),
             Goal::Ranges(ranges) => {
                 self.complete(address, ranges).is_ok()
                     && self.last_leftover(address, ranges).is_none()
-                    && (!held.has_rule(address) || held.is_foreign(address))
+                    && (!observed.has_rule(address) || observed.is_foreign(address))
             }
         };
-        (!is_steered).then(|| if held.has_any_rule(address) { Lack::OtherRules } else { Lack::NoRule })
+        (!is_steered).then(|| if observed.has_any_rule(address) { Lack::OtherRules } else { Lack::NoRule })
     }
 
     /// How many addresses may go in one list for this purpose.
     pub fn list_room(&self, purpose: Purpose) -> usize {
-        let (held, next) = (self.held, self.held.next_priority());
-        let is_starting = !self.planner.is_ready && !held.has_own_rule;
+        let (observed, next) = (self.observed, self.observed.next_priority());
+        let is_starting = !self.planner.is_ready && !observed.has_own_rule;
         match purpose {
-            Purpose::Steer if held.generation != Generation::Uci || held.exception.is_some() || next >= HOME => 0,
+            Purpose::Steer
+                if observed.generation != Generation::Uci || observed.exception.is_some() || next >= HOME =>
+            {
+                0
+            }
             Purpose::Steer if is_starting && next > 0 => LIST_SIZE.min(next.saturating_sub(KEPT_FOR_START_UP) as usize),
             _ => LIST_SIZE,
         }
@@ -138,8 +142,8 @@ impl<'a> Judge<'a> {
     /// Nothing, if there is nothing to write.
     pub fn write(&self, step: Step, batch: Vec<Ipv4Addr>, is_paused: bool) -> Result<Option<Write>, Blocked> {
         Ok(Some(match step {
-            Step::Enlist => Write::AddList(self.held.new_list(batch)),
-            Step::DeleteList(id) => Write::DeleteList(self.held.list(id).clone()),
+            Step::AddToList => Write::AddList(self.observed.new_list(batch)),
+            Step::DeleteList(id) => Write::DeleteList(self.observed.list(id).clone()),
             Step::Pin(pin) => Write::AddPin(pin),
             Step::Unpin(pin) => Write::DeletePin(pin),
             Step::AddRange(pin) => Write::AddRange(pin),
@@ -151,11 +155,11 @@ impl<'a> Judge<'a> {
 
     /// Nothing, if the step could do no harm even if the replica has changed since it was read. Otherwise, whether the
     /// last reading came after every write to the addresses that are at stake.
-    pub fn is_borne_out(&mut self, address: Ipv4Addr, step: Step) -> Option<bool> {
-        let (held, written) = (self.held, &self.planner.written);
+    pub fn is_shown_safe_by_reading(&mut self, address: Ipv4Addr, step: Step) -> Option<bool> {
+        let (observed, written) = (self.observed, &self.planner.written);
         let relies_on_belief = match step {
             Step::Read => return Some(false),
-            Step::Enlist | Step::Pin(_) => false,
+            Step::AddToList | Step::Pin(_) => false,
             Step::AddRange(pin) => pin.is_guess,
             Step::DeleteRange(pin) => !pin.is_guess && self.goal(address) != Goal::Nothing,
             Step::Unpin(pin) => self.is_at_stake(pin),
@@ -164,8 +168,8 @@ impl<'a> Judge<'a> {
                 if let Some(&known) = self.evidence.get(&id) {
                     return known;
                 }
-                let list = held.list(id);
-                let relies = held.generation != Generation::Uci
+                let list = observed.list(id);
+                let relies = observed.generation != Generation::Uci
                     || !list.name.is_ours()
                     || list.addresses.iter().any(|&address| self.is_at_stake(Pin { address, priority: 0 }));
                 let evidence = relies.then(|| !list.addresses.iter().any(|address| written.contains(address)));
@@ -176,10 +180,10 @@ impl<'a> Judge<'a> {
     }
 
     pub(super) fn is_unknown(&self, address: Ipv4Addr) -> bool {
-        let is_removable = self.held.is_recorded(address)
+        let is_removable = self.observed.is_recorded(address)
             || self.memory.ours.contains(&address)
             || self.planner.prune.iter().any(|range| range.contains(&address));
-        !is_removable && self.cnf.desire(address).is_none() && !self.held.is_foreign(address)
+        !is_removable && self.cnf.desire(address).is_none() && !self.observed.is_foreign(address)
     }
 
     pub(super) fn goal(&self, address: Ipv4Addr) -> Goal<'a> {
@@ -190,10 +194,10 @@ impl<'a> Judge<'a> {
             Some(Desire::SteerIfUntouched(paths)) => (paths, true),
         };
         match paths.is_plain() {
-            true if is_frozen && self.held.has_range_rule(address) => Goal::AsItIs,
+            true if is_frozen && self.observed.has_range_rule(address) => Goal::AsItIs,
             true => Goal::Plain,
             // An application that asks for more than this CNF can do must not cost another its rule.
-            false if self.held.generation == Generation::ListsOnly => match self.cnf.has_plain_intent(address) {
+            false if self.observed.generation == Generation::ListsOnly => match self.cnf.has_plain_intent(address) {
                 true => Goal::Plain,
                 false => Goal::AsItIs,
             },
@@ -203,15 +207,15 @@ impl<'a> Judge<'a> {
     }
 
     fn is_unsupported(&self, address: Ipv4Addr) -> bool {
-        self.held.generation == Generation::ListsOnly && self.cnf.desire(address) != Some(&Desire::Keep)
+        self.observed.generation == Generation::ListsOnly && self.cnf.desire(address) != Some(&Desire::Keep)
     }
 
     /// Whether deleting the pin, or a list, could take a rule that must stay.
     fn is_at_stake(&self, pin: Pin) -> bool {
-        let (held, address) = (self.held, pin.address);
-        let must_keep_a_rule = self.cnf.desire(address).is_some() || held.is_foreign(address);
+        let (observed, address) = (self.observed, pin.address);
+        let must_keep_a_rule = self.cnf.desire(address).is_some() || observed.is_foreign(address);
         self.memory.survivors.contains(&address)
-            || held.lowest_at_risk(pin).is_some()
-            || must_keep_a_rule && held.taken_by(pin).is_some()
+            || observed.lowest_at_risk(pin).is_some()
+            || must_keep_a_rule && observed.taken_by(pin).is_some()
     }
 }

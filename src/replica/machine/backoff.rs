@@ -25,13 +25,13 @@ struct Refusal {
 }
 
 #[derive(Default)]
-pub struct Refusals {
+pub struct Backoff {
     by_address: BTreeMap<Ipv4Addr, Refusal>,
     /// Keeps many refused addresses together from taking all of the replica's time.
     retry_at: Option<Instant>,
 }
 
-impl Refusals {
+impl Backoff {
     pub fn note(&mut self, address: Ipv4Addr, problem: &Problem, took: Duration, now: Instant) {
         let new = || Refusal { attempts: 0, retry_at: now, problem: problem.clone() };
         let refusal = self.by_address.entry(address).or_insert_with(new);

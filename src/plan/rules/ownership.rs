@@ -8,7 +8,7 @@ use std::{
 
 use ipnet::Ipv4Net;
 
-use super::{held::Held, memory::Memory, plain::HOME};
+use super::{memory::Memory, observed::Observed, plain::HOME};
 use crate::model::{Generation, List, NotAdopted, OtherRule, Pin, RangePin, Reading, Record, Rule, Slot, Table};
 
 const MOST_OTHERS: usize = 300;
@@ -32,29 +32,29 @@ fn is_plain(rule: &Rule) -> bool {
     rule.address().is_some() && !rule.has_destination() && rule.may_use(Table::WAN)
 }
 
-fn report(held: &mut Held, record: Option<&str>, rule: Rule) {
-    if held.others.len() < MOST_OTHERS {
-        held.others.push(OtherRule { record: record.map(Into::into), rule });
+fn report(observed: &mut Observed, record: Option<&str>, rule: Rule) {
+    if observed.others.len() < MOST_OTHERS {
+        observed.others.push(OtherRule { record: record.map(Into::into), rule });
     }
 }
 
-fn note_exception(held: &mut Held, priority: u32) {
-    held.exception = held.exception.max(Some(priority).filter(|&priority| priority < HOME));
+fn note_exception(observed: &mut Observed, priority: u32) {
+    observed.exception = observed.exception.max(Some(priority).filter(|&priority| priority < HOME));
 }
 
 /// Files ours, and returns the rest.
-fn sort_records(records: Vec<Record>, held: &mut Held) -> Unmatched {
+fn sort_records(records: Vec<Record>, observed: &mut Observed) -> Unmatched {
     let mut unmatched = Unmatched::new();
     for record in records {
         if let Some(pin) = Pin::of(&record) {
-            held.insert_pin(pin);
+            observed.insert_pin(pin);
         } else if let Some(pin) = RangePin::of(&record) {
-            let records = &mut held.slots.entry(pin.slot).or_default().records;
+            let records = &mut observed.slots.entry(pin.slot).or_default().records;
             records.extend((!records.contains(&pin)).then_some(pin));
         } else {
-            held.foreign.extend(record.rule.address().filter(|_| is_plain(&record.rule)));
+            observed.foreign.extend(record.rule.address().filter(|_| is_plain(&record.rule)));
             if record.rule.priority > 0 {
-                note_exception(held, record.rule.priority);
+                note_exception(observed, record.rule.priority);
             }
             unmatched.entry((record.rule.source, record.rule.destination)).or_default().push(record);
         }
@@ -77,75 +77,75 @@ impl Memory {
         &mut self,
         reading: Reading,
         own_address: IpAddr,
-        believed: &Held,
+        believed: &Observed,
         claim: impl Fn(&List) -> Claim,
-    ) -> Held {
-        let mut held = Held::new(reading.generation);
+    ) -> Observed {
+        let mut observed = Observed::new(reading.generation);
         let is_safe_to_delete =
             reading.generation == Generation::Uci || (reading.lists.len() == 1 && !reading.lists_are_garbled);
-        let foreign_lists = self.sort_lists(reading.lists, is_safe_to_delete, &mut held, claim);
-        let mut unmatched = sort_records(reading.records, &mut held);
+        let foreign_lists = self.sort_lists(reading.lists, is_safe_to_delete, &mut observed, claim);
+        let mut unmatched = sort_records(reading.records, &mut observed);
         let (mut plain, mut in_slots) = (Vec::new(), BTreeMap::<Slot, Vec<Rule>>::new());
         // The first rule is the kernel's own, for local addresses.
         for mut rule in reading.rules.into_iter().skip(1) {
             let record = take_record(&mut unmatched, &rule);
             if let Some(record) = &record {
                 rule.table = record.rule.table;
-                note_exception(&mut held, rule.priority);
+                note_exception(&mut observed, rule.priority);
             }
             if rule.address().map(IpAddr::V4) == Some(own_address) {
-                held.has_own_rule = true;
-                held.occupy(rule.priority);
+                observed.has_own_rule = true;
+                observed.occupy(rule.priority);
             } else if let Some(slot) = Slot::of(&rule).filter(|_| record.is_none()) {
                 in_slots.entry(slot).or_default().push(rule);
             } else {
                 let name = record.as_ref().map(|record| &*record.name);
-                Self::file(&mut held, &mut plain, name.or_else(|| Some(foreign_lists.get(&rule.source)?)), rule);
+                Self::file(&mut observed, &mut plain, name.or_else(|| Some(foreign_lists.get(&rule.source)?)), rule);
             }
         }
         self.ruled_out.retain(|slot, _| in_slots.contains_key(slot));
         for (slot, rules) in in_slots {
             let name = foreign_lists.get(&Ipv4Net::from(slot.address)).map(|name| &**name);
-            for rule in self.fill_slot(slot, rules, believed, &mut held) {
-                Self::file(&mut held, &mut plain, name, rule);
+            for rule in self.fill_slot(slot, rules, believed, &mut observed) {
+                Self::file(&mut observed, &mut plain, name, rule);
             }
         }
-        self.sort_plain_rules(plain, &mut held);
-        held.repack();
+        self.sort_plain_rules(plain, &mut observed);
+        observed.repack();
         let before = std::mem::take(&mut self.ours);
-        self.own(before.into_iter().chain(believed.addresses().filter(|&it| believed.is_recorded(it))), &held);
-        let surviving = std::mem::take(&mut self.cleared).into_iter().filter_map(|rule| held.taken_by(rule));
+        self.own(before.into_iter().chain(believed.addresses().filter(|&it| believed.is_recorded(it))), &observed);
+        let surviving = std::mem::take(&mut self.cleared).into_iter().filter_map(|rule| observed.taken_by(rule));
         self.survivors.extend(surviving.map(|rule| rule.address));
-        self.survivors.retain(|&address| held.has_rule(address));
-        held
+        self.survivors.retain(|&address| observed.has_rule(address));
+        observed
     }
 
     /// Files a rule that is in no slot of ours.
-    fn file(held: &mut Held, plain: &mut Vec<Pin>, record: Option<&str>, rule: Rule) {
+    fn file(observed: &mut Observed, plain: &mut Vec<Pin>, record: Option<&str>, rule: Rule) {
         let address = rule.address().filter(|_| is_plain(&rule));
         match address {
             Some(address) => plain.push(Pin { address, priority: rule.priority }),
-            None => held.occupy(rule.priority),
+            None => observed.occupy(rule.priority),
         }
         if address.is_none() && rule.source.prefix_len() == 32 {
-            held.theirs.entry(rule.source.addr()).or_default().push(rule);
+            observed.theirs.entry(rule.source.addr()).or_default().push(rule);
         }
         match address {
-            Some(_) if record.is_some() => report(held, record, Rule { table: Some(Table::WAN), ..rule }),
-            None if rule.priority < Rule::MAIN_PRIORITY => report(held, record, rule),
+            Some(_) if record.is_some() => report(observed, record, Rule { table: Some(Table::WAN), ..rule }),
+            None if rule.priority < Rule::MAIN_PRIORITY => report(observed, record, rule),
             _ => {}
         }
     }
 
     /// Returns the rules there that are not the slot's. Someone else's list can put a plain rule where the widest
     /// range's slots are. Ours do not, and may name an address long after its plain rule has gone.
-    fn fill_slot(&self, slot: Slot, mut rules: Vec<Rule>, believed: &Held, held: &mut Held) -> Vec<Rule> {
-        let records = held.slots.get(&slot).map(|content| content.records.clone()).unwrap_or_default();
+    fn fill_slot(&self, slot: Slot, mut rules: Vec<Rule>, believed: &Observed, observed: &mut Observed) -> Vec<Rule> {
+        let records = observed.slots.get(&slot).map(|content| content.records.clone()).unwrap_or_default();
         let remembered = believed.slots.get(&slot).and_then(|content| content.table);
         let is_ours = !records.is_empty() || remembered.is_some();
-        let may_be_plain = held.pins(slot.address).contains(&slot.priority)
-            || held.lists_naming(slot.address).into_iter().any(|id| !held.list(id).name.is_ours())
-            || held.is_foreign(slot.address);
+        let may_be_plain = observed.pins(slot.address).contains(&slot.priority)
+            || observed.lists_naming(slot.address).into_iter().any(|id| !observed.list(id).name.is_ours())
+            || observed.is_foreign(slot.address);
         let mut rest = Vec::new();
         // The kernel holds no rule twice, so of several that look plain only one is.
         if may_be_plain && (!is_ours || rules.len() > 1) {
@@ -158,9 +158,9 @@ impl Memory {
             ([rule], [record]) if !record.is_guess && rule.may_use(record.table) => Some(record.table),
             _ => None,
         };
-        let content = held.slots.entry(slot).or_default();
+        let content = observed.slots.entry(slot).or_default();
         (content.has_rule, content.table) = (true, table.filter(|table| table.0 > 0));
-        held.occupy(slot.priority);
+        observed.occupy(slot.priority);
         rest
     }
 
@@ -169,7 +169,7 @@ impl Memory {
         &mut self,
         lists: Vec<List>,
         is_safe_to_delete: bool,
-        held: &mut Held,
+        observed: &mut Observed,
         claim: impl Fn(&List) -> Claim,
     ) -> BTreeMap<Ipv4Net, Arc<str>> {
         let (adopting, mut names) = (std::mem::take(&mut self.adopting), BTreeMap::new());
@@ -183,21 +183,21 @@ impl Memory {
                 Claim::TakeOver if self.adopted.contains(&list.name) => Some(NotAdopted::Contested),
                 Claim::TakeOver | Claim::Remove => {
                     self.adopting.extend((!list.name.is_ours()).then(|| list.clone()));
-                    held.insert_list(list);
+                    observed.insert_list(list);
                     continue;
                 }
             };
             self.not_adopted.extend(refusal.map(|refusal| (list.name.as_str().to_owned(), refusal)));
-            held.has_foreign_lists = true;
-            held.has_stranded_list |= list.name.is_ours();
+            observed.has_foreign_lists = true;
+            observed.has_stranded_list |= list.name.is_ours();
             let name = Arc::<str>::from(list.name.as_str());
             names.extend(list.addresses.iter().map(|&address| (address.into(), name.clone())));
-            held.foreign.extend(list.addresses);
+            observed.foreign.extend(list.addresses);
         }
         names
     }
 
-    fn sort_plain_rules(&mut self, mut rules: Vec<Pin>, held: &mut Held) {
+    fn sort_plain_rules(&mut self, mut rules: Vec<Pin>, observed: &mut Observed) {
         let immovable: BTreeSet<_> = std::mem::take(&mut self.immovable);
         rules.sort_unstable();
         for copies in rules.chunk_by(Pin::eq) {
@@ -205,10 +205,10 @@ impl Memory {
             let is_immovable = copies.len() > 1 || immovable.contains(&rule);
             if is_immovable {
                 self.immovable.insert(rule);
-                held.occupy(rule.priority);
+                observed.occupy(rule.priority);
             }
             if copies.len() > 1 || !is_immovable {
-                held.insert_rule(rule);
+                observed.insert_rule(rule);
             }
         }
     }

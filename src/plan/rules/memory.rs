@@ -5,7 +5,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-use super::held::Held;
+use super::observed::Observed;
 use crate::model::{Generation, List, ListName, NotAdopted, Pin, Slot, Table, Write};
 
 #[derive(Default)]
@@ -54,10 +54,10 @@ impl Memory {
         tables.find(|table| self.ruled_out.get(&slot).is_none_or(|ruled_out| !ruled_out.contains(table)))
     }
 
-    pub fn own(&mut self, addresses: impl Iterator<Item = Ipv4Addr>, held: &Held) {
+    pub fn own(&mut self, addresses: impl Iterator<Item = Ipv4Addr>, observed: &Observed) {
         let has_stray = |&address: &Ipv4Addr| {
-            held.has_rule(address) && !held.has_plain_record(address) && !held.is_foreign(address)
-                || held.slots_of(address).any(|(_, content)| content.table.is_none() || content.records.is_empty())
+            observed.has_rule(address) && !observed.has_plain_record(address) && !observed.is_foreign(address)
+                || observed.slots_of(address).any(|(_, content)| content.table.is_none() || content.records.is_empty())
         };
         self.ours.extend(addresses.filter(has_stray));
     }
@@ -81,7 +81,7 @@ impl Memory {
         }
     }
 
-    pub fn confirm(&mut self, write: &Write, after: &Held) {
+    pub fn confirm(&mut self, write: &Write, after: &Observed) {
         for &address in write.addresses().iter().filter(|&&address| after.is_recorded(address)) {
             self.ours.remove(&address);
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use super::judge::{Goal, Judge, Need, Purpose, Step};
+use super::next_step::{Goal, Need, Plan, Purpose, Step};
 use crate::model::Write;
 
 /// The CNF refuses a body over 100 KiB, and an address takes up to 16 bytes.
@@ -19,15 +19,15 @@ pub enum Blocked {
     TooManyAddresses,
 }
 
-impl Judge<'_> {
+impl Plan<'_> {
     pub(super) fn need_in_one_list(&self, address: Ipv4Addr, goal: Goal) -> Option<Need> {
-        let held = self.held;
-        let list = held.lists_naming(address).first().map(|&id| held.list(id));
+        let observed = self.observed;
+        let list = observed.lists_naming(address).first().map(|&id| observed.list(id));
         let purpose = match (goal, list) {
             (Goal::Nothing, Some(_)) => Purpose::Remove,
-            (Goal::Nothing, None) if held.has_stranded_list && held.is_foreign(address) => Purpose::Remove,
+            (Goal::Nothing, None) if observed.has_stranded_list && observed.is_foreign(address) => Purpose::Remove,
             (_, Some(list)) if !list.name.is_ours() => Purpose::TakeOver,
-            (Goal::Plain, None) if !held.is_foreign(address) => Purpose::Steer,
+            (Goal::Plain, None) if !observed.is_foreign(address) => Purpose::Steer,
             (Goal::AsItIs, None) if self.memory.unlisted.contains(&address) => Purpose::Steer,
             _ => return None,
         };
@@ -35,21 +35,21 @@ impl Judge<'_> {
     }
 
     pub(super) fn replace_list(&self, is_paused: bool) -> Result<Option<Write>, Blocked> {
-        let (held, unlisted) = (self.held, &self.memory.unlisted);
-        let had_rule = |address| held.has_plain_record(address) || unlisted.contains(&address);
+        let (observed, unlisted) = (self.observed, &self.memory.unlisted);
+        let had_rule = |address| observed.has_plain_record(address) || unlisted.contains(&address);
         let belongs = |&address: &Ipv4Addr| match self.goal(address) {
             Goal::Plain => true,
             Goal::Nothing => is_paused && had_rule(address),
             Goal::AsItIs | Goal::Ranges(_) => had_rule(address),
         };
-        let candidates = self.cnf.addresses.keys().chain(unlisted).copied().chain(held.addresses());
+        let candidates = self.cnf.addresses.keys().chain(unlisted).copied().chain(observed.addresses());
         let addresses: BTreeSet<_> = candidates.filter(belongs).collect();
-        match held.lists().next() {
-            _ if held.has_foreign_lists => Err(Blocked::ForeignList),
+        match observed.lists().next() {
+            _ if observed.has_foreign_lists => Err(Blocked::ForeignList),
             _ if addresses.len() > MOST_ADDRESSES => Err(Blocked::TooManyAddresses),
             Some((_, list)) => Ok(Some(Write::DeleteList(list.clone()))),
             None if addresses.is_empty() => Ok(None),
-            None => Ok(Some(Write::AddList(held.new_list(addresses.into_iter().collect())))),
+            None => Ok(Some(Write::AddList(observed.new_list(addresses.into_iter().collect())))),
         }
     }
 }

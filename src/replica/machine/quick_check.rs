@@ -1,7 +1,7 @@
 //! The cheap read between full readings. It runs beside the writes, and notices a lost route or a silent flush.
 //!
 //! The CNF lists the routes of only those tables that some rule names, so a flush takes our tables off that list. A
-//! rule that is added afterwards puts its table back, so a pulse that follows a write reads the kernel too.
+//! rule that is added afterwards puts its table back, so a quick check that follows a write reads the kernel too.
 
 use std::{
     collections::BTreeSet,
@@ -12,17 +12,17 @@ use std::{
 use tracing::{debug, info, warn};
 
 use super::{Action, Desired, Machine, RETRY, Request};
-use crate::model::{Generation, Pulse, Routes, Table, Write};
+use crate::model::{Generation, QuickCheck, Routes, Table, Write};
 
 const PERIOD: Duration = Duration::from_secs(4);
 /// A replica that has listed its routes is asked this many times more before they count as unknown, which opens gates.
 const RETRIES: u8 = 2;
 
-pub struct Pulses {
+pub struct QuickChecks {
     at: Instant,
     under_way: Option<UnderWay>,
     follows_write: bool,
-    /// Whether the last pulse found that the CNF cannot list its routes.
+    /// Whether the last quick check found that the CNF cannot list its routes.
     is_blind: bool,
     retries_left: u8,
     /// Tables that were not listed although rules of ours seemed to name them.
@@ -37,7 +37,7 @@ struct UnderWay {
     is_obsolete: bool,
 }
 
-impl Pulses {
+impl QuickChecks {
     pub fn new(now: Instant) -> Self {
         Self {
             at: now,
@@ -50,12 +50,12 @@ impl Pulses {
     }
 
     pub fn start_over(&mut self, now: Instant) {
-        let under_way = self.under_way.take().map(|pulse| UnderWay { is_obsolete: true, ..pulse });
+        let under_way = self.under_way.take().map(|quick_check| UnderWay { is_obsolete: true, ..quick_check });
         *self = Self { under_way, retries_left: self.retries_left, ..Self::new(now) };
     }
 
     pub fn since(&self) -> Option<Instant> {
-        self.under_way.as_ref().map(|pulse| pulse.since)
+        self.under_way.as_ref().map(|quick_check| quick_check.since)
     }
 
     pub fn hurry(&mut self, now: Instant) {
@@ -64,7 +64,7 @@ impl Pulses {
 
     pub fn note_write(&mut self, write: &Write) {
         self.follows_write = true;
-        self.under_way.iter_mut().for_each(|pulse| pulse.written.extend(write.addresses()));
+        self.under_way.iter_mut().for_each(|quick_check| quick_check.written.extend(write.addresses()));
     }
 
     /// A flush explains why tables were absent.
@@ -74,45 +74,48 @@ impl Pulses {
 }
 
 impl Machine {
-    /// Nothing, while no pulse is to be made.
-    pub(super) fn pulse_at(&self, desired: Desired) -> Option<Instant> {
-        let is_possible = self.has_pulse() && self.link.is_open && !self.schedule.is_distrusted() && !self.is_stopping;
+    /// Nothing, while no quick check is to be made.
+    pub(super) fn quick_check_at(&self, desired: Desired) -> Option<Instant> {
+        let is_possible =
+            self.has_quick_check() && self.link.is_open && !self.schedule.is_distrusted() && !self.is_stopping;
         let is_of_use = !desired.cnf.applications.is_empty() || self.planner.awaits_tables();
-        (is_possible && is_of_use && self.pulses.under_way.is_none()).then_some(self.pulses.at)
+        (is_possible && is_of_use && self.quick_checks.under_way.is_none()).then_some(self.quick_checks.at)
     }
 
-    pub(super) fn start_pulse(&mut self, desired: Desired, now: Instant) -> Option<Action> {
-        self.pulse_at(desired).filter(|&at| at <= now)?;
+    pub(super) fn start_quick_check(&mut self, desired: Desired, now: Instant) -> Option<Action> {
+        self.quick_check_at(desired).filter(|&at| at <= now)?;
         let written = match &self.request {
             Some(Request { action: Action::Write(write), .. }) => write.addresses().iter().copied().collect(),
             // The CNF runs three handlers at once, and a reading takes them all.
             Some(Request { action: Action::Read | Action::Connect, .. }) => return None,
             _ => BTreeSet::new(),
         };
-        let with_rules = self.pulses.follows_write || !self.pulses.absent.is_empty();
-        self.pulses.follows_write = !written.is_empty();
-        self.pulses.at = now + PERIOD;
-        self.pulses.under_way =
+        let with_rules = self.quick_checks.follows_write || !self.quick_checks.absent.is_empty();
+        self.quick_checks.follows_write = !written.is_empty();
+        self.quick_checks.at = now + PERIOD;
+        self.quick_checks.under_way =
             Some(UnderWay { since: now, expected: self.planner.tables(), written, is_obsolete: false });
-        Some(Action::Pulse { with_rules })
+        Some(Action::QuickCheck { with_rules })
     }
 
-    pub(super) fn finish_pulse(&mut self, pulse: Option<Pulse>, now: Instant) {
-        let Some(UnderWay { expected, written, is_obsolete: false, .. }) = self.pulses.under_way.take() else { return };
+    pub(super) fn finish_quick_check(&mut self, quick_check: Option<QuickCheck>, now: Instant) {
+        let Some(UnderWay { expected, written, is_obsolete: false, .. }) = self.quick_checks.under_way.take() else {
+            return;
+        };
         // A reading finds the cause of a failure, and has the last word on a loss.
-        let Some(Pulse { mut routes, rules }) = pulse else { return self.schedule.distrust() };
-        if rules.is_some_and(|rules| self.planner.is_belied_by(&rules, |address| !written.contains(&address))) {
-            debug!("the pulse shows rules that are missing or new");
+        let Some(QuickCheck { mut routes, rules }) = quick_check else { return self.schedule.distrust() };
+        if rules.is_some_and(|rules| self.planner.differs_from_kernel(&rules, |address| !written.contains(&address))) {
+            debug!("the quick check shows rules that are missing or new");
             self.schedule.distrust();
         }
         if self.request.is_none() && self.link.failures == 0 {
             self.note_success(now);
         }
         if routes.is_some() {
-            self.pulses.retries_left = RETRIES;
-        } else if self.pulses.retries_left > 0 {
-            self.pulses.retries_left -= 1;
-            return self.pulses.hurry(now + RETRY);
+            self.quick_checks.retries_left = RETRIES;
+        } else if self.quick_checks.retries_left > 0 {
+            self.quick_checks.retries_left -= 1;
+            return self.quick_checks.hurry(now + RETRY);
         }
         self.planner.learn_tables(routes.iter().flat_map(Routes::keys).copied());
         if let Some(routes) = &mut routes {
@@ -120,16 +123,16 @@ impl Machine {
                 self.planner.tables().into_iter().filter(|it| expected.contains(it) && !routes.contains_key(it));
             let absent: BTreeSet<_> = absent.collect();
             for table in &absent {
-                if self.pulses.absent.contains(table) {
+                if self.quick_checks.absent.contains(table) {
                     // The reading since found every rule, so this CNF leaves an empty table out.
                     routes.insert(*table, Vec::new());
                 } else {
                     self.schedule.distrust();
                 }
             }
-            self.pulses.absent = absent;
+            self.quick_checks.absent = absent;
         }
-        self.pulses.is_blind = routes.is_none();
+        self.quick_checks.is_blind = routes.is_none();
         self.publish_routes(routes, now);
     }
 
@@ -145,18 +148,18 @@ impl Machine {
 
     /// A table's routes can be read only once a rule names it, and the first pod's gate must wait for that.
     pub(super) fn await_routes(&mut self, mut tables: BTreeSet<Table>, now: Instant) {
-        if !self.has_pulse() || self.pulses.is_blind {
+        if !self.has_quick_check() || self.quick_checks.is_blind {
             return;
         }
         let routes = &mut self.report.routes;
         tables.retain(|table| routes.tables.as_ref().is_none_or(|listed| !listed.contains_key(table)));
         if !tables.is_subset(&routes.pending) {
             routes.pending.extend(tables);
-            self.pulses.at = now;
+            self.quick_checks.at = now;
         }
     }
 
-    pub(super) fn has_pulse(&self) -> bool {
+    pub(super) fn has_quick_check(&self) -> bool {
         self.report.is_read && self.planner.generation() != Generation::ListsOnly && !self.settings.dry_run
     }
 
@@ -182,7 +185,7 @@ impl Machine {
         // The main table changes with every neighbour, and is no application's.
         routes.tables = tables.map(|tables| tables.into_iter().filter(|(table, _)| table.is_for_uplinks()).collect());
         if !routes.pending.is_empty() {
-            self.pulses.at = now;
+            self.quick_checks.at = now;
         }
         self.news.every_application |= routes != self.report.routes;
         self.report.routes = routes;

@@ -8,28 +8,31 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 
 use super::{
-    judge::{Judge, Need, Purpose, Step},
+    next_step::{Need, Plan, Purpose, Step},
     plain::Entry,
 };
 use crate::model::{RangePin, Slot, Table};
 
 type Ranges<'a> = &'a [(Ipv4Net, Table)];
 
-impl Judge<'_> {
+impl Plan<'_> {
     /// Fails with the next step while a rule or its record is missing, or with none if there is no slot to put it in.
     pub(super) fn complete(&self, address: Ipv4Addr, ranges: Ranges) -> Result<(), Option<Need>> {
         for &(range, table) in ranges {
             let add = |purpose, slot| (purpose, Step::AddRange(RangePin { slot, table, is_guess: false }));
             match self.slot_for(address, range, table) {
-                Some(slot) if self.held.slots[&slot].records.is_empty() => return Err(Some(add(Purpose::Adopt, slot))),
+                Some(slot) if self.observed.slots[&slot].records.is_empty() => {
+                    return Err(Some(add(Purpose::Adopt, slot)));
+                }
                 Some(_) => continue,
                 None => {}
             }
             let usable = || Slot::pair(address, range).into_iter().filter(|&slot| !self.is_shared(slot));
             let lost =
-                usable().filter_map(|slot| self.held.slots.get(&slot).filter(|it| !it.has_rule)?.records.first());
+                usable().filter_map(|slot| self.observed.slots.get(&slot).filter(|it| !it.has_rule)?.records.first());
             let restore = lost.map(|&pin| (Purpose::Restore, Step::DeleteRange(pin))).next();
-            let steer = || usable().find(|slot| !self.held.slots.contains_key(slot)).map(|it| add(Purpose::Steer, it));
+            let steer =
+                || usable().find(|slot| !self.observed.slots.contains_key(slot)).map(|it| add(Purpose::Steer, it));
             // With both slots taken, the second is hidden behind the first.
             return Err(restore.or_else(steer).or_else(|| Some(self.empty(usable().next_back()?, ranges))));
         }
@@ -50,7 +53,7 @@ impl Judge<'_> {
 
     /// Until the address has nothing in a slot but the rules for these ranges.
     pub(super) fn clear_slot(&self, address: Ipv4Addr, ranges: Ranges) -> Option<Need> {
-        let without_rule = || self.held.slots_of(address).find(|&(slot, it)| !it.has_rule && !self.is_shared(slot));
+        let without_rule = || self.observed.slots_of(address).find(|&(slot, it)| !it.has_rule && !self.is_shared(slot));
         Some(self.empty(self.last_leftover(address, ranges).or_else(|| Some(without_rule()?.0))?, ranges))
     }
 
@@ -60,31 +63,35 @@ impl Judge<'_> {
             wanted_table(slot, ranges)
                 .is_some_and(|table| self.slot_for(address, slot.destination, table) == Some(slot))
         };
-        self.held.slots_of(address).rfind(|&(slot, content)| content.has_rule && !is_wanted(slot)).map(|(slot, _)| slot)
+        self.observed
+            .slots_of(address)
+            .rfind(|&(slot, content)| content.has_rule && !is_wanted(slot))
+            .map(|(slot, _)| slot)
     }
 
     /// Whether all that the address has is what adding these rules, in order, would have given it so far.
     pub(super) fn is_on_its_way(&self, address: Ipv4Addr, ranges: Ranges) -> bool {
         let added = ranges.iter().take_while(|&&(range, table)| self.slot_for(address, range, table).is_some()).count();
-        !self.held.has_rule(address) && self.last_leftover(address, &ranges[..added]).is_none()
+        !self.observed.has_rule(address) && self.last_leftover(address, &ranges[..added]).is_none()
     }
 
     fn slot_for(&self, address: Ipv4Addr, range: Ipv4Net, table: Table) -> Option<Slot> {
-        let holds_it = |slot: &Slot| self.held.slots.get(slot).is_some_and(|content| content.table == Some(table));
+        let holds_it = |slot: &Slot| self.observed.slots.get(slot).is_some_and(|content| content.table == Some(table));
         Slot::pair(address, range).into_iter().find(holds_it)
     }
 
     /// Whether a write to the slot could hit a rule that is not the slot's.
     fn is_shared(&self, slot: Slot) -> bool {
-        let (held, is_widest) = (self.held, slot.destination.prefix_len() == 0);
-        let mut theirs = held.theirs_for(slot.address).filter(|rule| rule.priority == slot.priority);
+        let (observed, is_widest) = (self.observed, slot.destination.prefix_len() == 0);
+        let mut theirs = observed.theirs_for(slot.address).filter(|rule| rule.priority == slot.priority);
         theirs.any(|rule| is_widest || rule.destination == slot.destination)
-            || is_widest && [held.rules(slot.address), held.pins(slot.address)].concat().contains(&slot.priority)
+            || is_widest
+                && [observed.rules(slot.address), observed.pins(slot.address)].concat().contains(&slot.priority)
     }
 
     /// A rule with no record is claimed, so that deleting the claim takes it. A wrong guess sits behind it, unseen.
     fn empty(&self, slot: Slot, ranges: Ranges) -> Need {
-        let content = &self.held.slots[&slot];
+        let content = &self.observed.slots[&slot];
         let claim = |table, is_guess| (Purpose::Evict, Step::AddRange(RangePin { slot, table, is_guess }));
         match (content.records.first(), content.table) {
             (Some(&pin), _) => (Purpose::Remove, Step::DeleteRange(pin)),
