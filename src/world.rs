@@ -107,6 +107,6 @@ impl World {
 
     pub fn desires(&self, cnf: &str) -> Vec<(Ipv4Addr, Desire)> {
         let addresses = self.state().cnfs.get(&key(cnf)).into_iter().flat_map(|cnf| &cnf.addresses);
-        addresses.map(|(&address, demand)| (address, demand.desire.clone())).collect()
+        addresses.map(|(&address, demand)| (address, demand.desire().clone())).collect()
     }
 }

@@ -136,6 +136,7 @@ impl Args {
         let settings = Settings {
             check_interval,
             prune: Vec::new(),
+            max_rules_per_namespace: 0,
             restore_routes: false,
             dry_run: false,
             counters: Arc::default(),

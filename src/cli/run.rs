@@ -58,6 +58,10 @@ pub struct Args {
     #[arg(long, value_name = "CIDRS", value_delimiter = ',')]
     prune_cidrs: Vec<Ipv4Net>,
 
+    /// The most rules that a confined namespace's applications may have on one CNF, or 0 for no such limit
+    #[arg(long, value_name = "RULES", default_value_t = 10_000)]
+    max_rules_per_namespace: usize,
+
     /// Put back the routes of table 40 that a replica has lost and still has the records of
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
     #[arg(value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
@@ -109,8 +113,15 @@ impl Args {
         let metrics = self.metrics_bind_address.serve(http::metrics(counters.clone(), scrapes)).await;
         metrics.context("cannot serve the metrics; choose another --metrics-bind-address")?;
 
-        let Self { check_interval, restore_routes, dry_run, .. } = self;
-        let settings = Settings { check_interval, prune: self.prune_cidrs, restore_routes, dry_run, counters };
+        let Self { check_interval, max_rules_per_namespace, restore_routes, dry_run, .. } = self;
+        let settings = Settings {
+            check_interval,
+            prune: self.prune_cidrs,
+            max_rules_per_namespace,
+            restore_routes,
+            dry_run,
+            counters,
+        };
         let mode = if dry_run { Mode::DryRun } else { Mode::Run };
         let pinger = client::connect().await?;
         let mut pipeline =

@@ -6,6 +6,8 @@ mod error;
 mod pool;
 mod reply;
 mod session;
+#[cfg(test)]
+pub mod simulated;
 mod tls;
 pub mod wire;
 

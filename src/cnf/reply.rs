@@ -9,9 +9,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Error, wire::MOST_ENTRIES};
+use super::Error;
+use crate::model::Reading;
 
-const LARGEST_REPLY: usize = 4 << 20;
+const LARGEST_REPLY: usize = Reading::LARGEST_REPLY;
 /// Room for 8,000 pins, which is past what a CNF can serve.
 const USUAL_REPLY: usize = 1 << 20;
 /// Longer replies than that take turns, so that many odd CNFs together cannot use up the memory.
@@ -89,7 +90,7 @@ impl Reply {
         if !self.status.is_success() {
             return Err(self.unexpected());
         }
-        let problem = || format!("is not the JSON that a CNF sends, or has over {MOST_ENTRIES} entries");
+        let problem = || format!("is not the JSON that a CNF sends, or has over {} entries", Reading::MOST_ENTRIES);
         serde_json::from_slice(&self.body).map_err(|_| self.nonsense(&problem()))
     }
 }

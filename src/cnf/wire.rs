@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    model::{self, Generation, List, ListName, RangePin, Reading, Record, RouteRecord, Rule, Table, Write},
+    model::{self, Generation, List, ListName, Reading, Record, RouteRecord, Rule, Table, Write},
     text::joined,
 };
 
@@ -18,8 +18,7 @@ pub const SINGLE_RULES: &str = "sdewan/rule/v1/rules";
 pub const KERNEL: &str = "sdewan/v1/status/rule";
 pub const ROUTES: &str = "sdewan/v1/status/route";
 pub const ROUTE_RECORDS: &str = "sdewan/route/v1/routes";
-/// In one reply, and far past what a CNF can serve. An entry can take many times its length once it is decoded.
-pub const MOST_ENTRIES: usize = 40_000;
+const MOST_ENTRIES: usize = Reading::MOST_ENTRIES;
 /// Past the longest name of ours or of an application.
 const LONGEST_NAME: usize = 256;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
@@ -30,28 +29,25 @@ pub fn path_of(base: &str, name: &str) -> String {
 
 pub fn encode(write: &Write) -> (Method, String, Option<Value>) {
     let delete = |base, name: &str| (Method::DELETE, path_of(base, name), None);
-    let add_rule = |name: String, address: Ipv4Addr, destination: Ipv4Net, table: Table, priority: u32| {
-        let mut body = json!({"name": name, "src": address, "table": table.to_string()});
-        if destination.prefix_len() > 0 {
-            body["dst"] = destination.to_string().into();
-        }
-        if priority > 0 {
-            body["prio"] = priority.to_string().into();
-        }
-        (Method::POST, SINGLE_RULES.into(), Some(body))
-    };
     match write {
         Write::AddList(list) => {
             let body = json!({"name": list.name.as_str(), "iplist": joined(&list.addresses, ",")});
             (Method::POST, LISTS.into(), Some(body))
         }
-        Write::AddPin(pin) => add_rule(pin.name(), pin.address, Ipv4Net::default(), Table::WAN, pin.priority),
-        Write::AddRange(pin @ RangePin { slot, table, .. }) => {
-            add_rule(pin.name(), slot.address, slot.destination, *table, slot.priority)
+        Write::AddPin(pin) => {
+            let rule = pin.target.rule();
+            let table = pin.target.table().to_string();
+            let mut body = json!({"name": pin.name(), "src": rule.source.addr(), "table": table});
+            if rule.has_destination() {
+                body["dst"] = rule.destination.to_string().into();
+            }
+            if rule.priority > 0 {
+                body["prio"] = rule.priority.to_string().into();
+            }
+            (Method::POST, SINGLE_RULES.into(), Some(body))
         }
         Write::DeleteList(list) => delete(LISTS, list.name.as_str()),
         Write::DeletePin(pin) => delete(SINGLE_RULES, &pin.name()),
-        Write::DeleteRange(pin) => delete(SINGLE_RULES, &pin.name()),
     }
 }
 
@@ -175,8 +171,7 @@ impl From<RuleFields<'_>> for Entry {
             priority: priority.unwrap_or(0),
             source: source.unwrap_or_default(),
             destination: destination.unwrap_or_default(),
-            // No table has the number 0, so it stands for a name that is not known here.
-            table: given(&fields.table).map(|table| table.parse().unwrap_or(Table(0))),
+            table: given(&fields.table).map(|table| table.parse().unwrap_or(Table::OTHER)),
             is_conditional: is_negated || given(&fields.fwmark).is_some() || source.and(destination).is_none(),
         };
         let name = short_name(given(&fields.name).unwrap_or("")).into();
@@ -323,7 +318,7 @@ impl RouteRecords {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Pin;
+    use crate::model::RecordKind;
 
     fn parse<T: de::DeserializeOwned>(value: Value) -> Option<T> {
         serde_json::from_str(&value.to_string()).ok()
@@ -335,14 +330,19 @@ mod tests {
     }
 
     #[test]
-    fn released_record_names_are_still_ours() {
-        let pin = json!({"name": "sdewansync_pin_10_0_0_1_at_100", "src": "10.0.0.1", "prio": "100", "flag": false});
-        let name = "sdewansync_pin_10_0_0_1_to_10_9_0_0_16_in_main_at_152";
-        let range = json!({"name": name, "src": "10.0.0.1", "dst": "10.9.0.0/16", "prio": "152", "table": "main"});
-        let reading = read(json!([{"name": "sdewansync_list_7", "iplist": "10.0.0.2"}]), json!([pin, range]));
-        assert_eq!(Pin::of(&reading.records[0]), Some(Pin { address: [10, 0, 0, 1].into(), priority: 100 }));
-        assert_eq!(RangePin::of(&reading.records[1]).map(|pin| pin.table), Some(Table::MAIN));
-        assert!(reading.lists[0].name.is_ours());
+    fn a_record_of_ours_that_lacks_any_field_is_torn() {
+        let name = "sdewansync_pin_10_0_0_1_to_10_9_0_0_16_in_40_at_152";
+        let whole = json!({"name": name, "src": "10.0.0.1", "dst": "10.9.0.0/16", "prio": "152", "table": "40"});
+        let kind_without = |field| {
+            let mut record = whole.clone();
+            record.as_object_mut().unwrap().remove(field);
+            RecordKind::of(&read(json!([]), json!([record])).records[0])
+        };
+        assert!(matches!(kind_without("flag"), RecordKind::Ours(_)));
+        assert_eq!(kind_without("name"), RecordKind::Nameless);
+        for field in ["src", "dst", "prio", "table"] {
+            assert!(matches!(kind_without(field), RecordKind::Torn(_)), "{field}");
+        }
     }
 
     #[test]

@@ -34,10 +34,10 @@ impl Demands {
             let Some(cnf) = cnfs.get(&key) else { continue };
             let (before, after) = (before.as_ref(), cnf.addresses.get(&address));
             let applications = || before.into_iter().chain(after).flat_map(|demand| demand.applications());
-            if before.iter().chain(&after).any(|demand| !demand.conflicts.is_empty()) {
+            if before.iter().chain(&after).any(|demand| !demand.conflicts().is_empty()) {
                 change.applications.extend(applications().cloned());
             }
-            if before.map(|demand| &demand.desire) != after.map(|demand| &demand.desire) {
+            if before.map(|demand| demand.desire()) != after.map(|demand| demand.desire()) {
                 let has_left = |application: &&Key| cnf.applications_of(address).all(|other| other != *application);
                 let of_cnf = change.cnfs.entry(key).or_default();
                 of_cnf.origin = origin;

@@ -65,6 +65,14 @@ fn uplink_table(text: &str) -> Result<Table, &'static str> {
     table.ok_or("expected a table's number above 0, other than the kernel's own 253 to 255")
 }
 
+/// Whether an application whose traffic is refused may have rules from a spec that only an earlier process has seen.
+fn may_have_unknown_rules(Tracked { application, placement, .. }: &Tracked) -> bool {
+    match &placement.intent {
+        Some(before) => before.force == Force::Freeze,
+        None => application.generation > 1 || application.reported.applied_generation.is_some(),
+    }
+}
+
 impl Index {
     pub(super) fn placement(&self, key: &Key, tracked: &Tracked) -> Placement {
         let (application, home, policy) = (&tracked.application, key.namespace(), &self.policy);
@@ -96,6 +104,7 @@ impl Index {
         let (traffic, of_cnf) = (self.traffic(tracked), self.cnf_problem(application.purpose(), &placement.cnfs));
         let force = match &unseen {
             Some(_) => Force::Freeze,
+            None if traffic.is_err() && may_have_unknown_rules(tracked) => Force::Freeze,
             // Neither a faulty edit nor a second CNF with the same purpose may cost running pods their rules.
             None if traffic.is_err() || placement.cnfs.len() > 1 => Force::Keep,
             None if self.mode == Mode::Run && !application.has_our_finalizer => Force::Keep,
@@ -104,7 +113,14 @@ impl Index {
         if self.mode != Mode::Release && !application.deleting {
             let traffic = traffic.as_ref().ok().or(tracked.placement.traffic()).filter(|_| unseen.is_none()).cloned();
             let (application, created) = (key.clone(), application.created);
-            placement.intent = Some(Arc::new(Intent { application, force, traffic, is_in_cnf_namespace, created }));
+            placement.intent = Some(Arc::new(Intent {
+                application,
+                force,
+                traffic,
+                is_in_cnf_namespace,
+                is_confined: confined,
+                created,
+            }));
         }
         // With no CNF there is no telling whether the application would be confined.
         let is_certain = |problem: &Problem| problem.reason != Reason::CrossNamespaceRefused || of_cnf.is_none();

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use super::{
@@ -104,6 +104,7 @@ pub struct Intent {
     /// Nothing, if that is not known.
     pub traffic: Option<Arc<Traffic>>,
     pub is_in_cnf_namespace: bool,
+    pub is_confined: bool,
     pub created: i64,
 }
 
@@ -112,7 +113,7 @@ pub enum Force {
     Steer,
     /// Its members' rules stay, but it gives no pod a first rule.
     Keep,
-    /// What it wants cannot be seen, so not even another application may change the rules that its members have.
+    /// Its members may have rules for traffic that is not known, so not even another application may change those.
     Freeze,
 }
 
@@ -140,7 +141,7 @@ impl Cnf {
     }
 
     pub fn desire(&self, address: Ipv4Addr) -> Option<&Desire> {
-        self.addresses.get(&address).map(|demand| &demand.desire)
+        self.addresses.get(&address).map(|demand| demand.desire())
     }
 
     /// Whether some application steers all of the address's traffic by table 40, whatever the others want.
@@ -164,31 +165,77 @@ pub enum Desire {
     Keep,
 }
 
-/// The sum of the intents for one address. Addresses with the same applications share one.
+impl Desire {
+    pub fn paths(&self) -> Option<&Paths> {
+        match self {
+            Self::Steer(paths) | Self::SteerIfUntouched(paths) => Some(paths),
+            Self::Keep => None,
+        }
+    }
+}
+
+/// The intents for one address. Addresses with the same applications share one.
 #[derive(Debug)]
 pub struct Demand {
     /// One for each membership, so an application is here twice while two of its pods have the address.
     pub intents: Vec<Arc<Intent>>,
-    pub desire: Desire,
-    /// Each application that does not get its table somewhere, with the one that does.
-    pub conflicts: BTreeSet<(Key, Key)>,
+    /// Worked out when first asked for: a pod that joins many applications at once passes through as many demands.
+    sum: OnceLock<Sum>,
 }
 
-impl Demand {
-    pub fn new(intents: Vec<Arc<Intent>>) -> Self {
-        let contenders = intents.iter().filter_map(|intent| {
-            let Intent { application, is_in_cnf_namespace, created, .. } = &**intent;
-            let traffic = intent.traffic.as_deref()?;
-            Some(Contender { application, traffic, is_in_cnf_namespace: *is_in_cnf_namespace, created: *created })
-        });
-        let (paths, conflicts) = Paths::resolve(&contenders.collect::<Vec<_>>());
+#[derive(Debug)]
+struct Sum {
+    desire: Desire,
+    conflicts: BTreeSet<(Key, Key)>,
+    tenant: Option<Key>,
+}
+
+fn resolve<'a>(intents: impl Iterator<Item = &'a Arc<Intent>>) -> (Paths, BTreeSet<(Key, Key)>) {
+    let contenders = intents.filter_map(|intent| {
+        let Intent { application, is_in_cnf_namespace, created, .. } = &**intent;
+        let traffic = intent.traffic.as_deref()?;
+        Some(Contender { application, traffic, is_in_cnf_namespace: *is_in_cnf_namespace, created: *created })
+    });
+    Paths::resolve(&contenders.collect::<Vec<_>>())
+}
+
+impl Sum {
+    fn of(intents: &[Arc<Intent>]) -> Self {
+        let (paths, conflicts) = resolve(intents.iter());
+        let confined = intents.iter().filter(|intent| intent.is_confined).map(|it| it.application.namespace()).min();
+        let adds_rules = || resolve(intents.iter().filter(|intent| !intent.is_confined)).0 != paths;
+        let tenant = confined.filter(|_| adds_rules()).map(Key::cluster_wide);
         let has = |force| intents.iter().any(|intent| intent.force == force);
         let desire = match (has(Force::Steer), has(Force::Freeze)) {
             (true, false) => Desire::Steer(paths),
             (true, true) => Desire::SteerIfUntouched(paths),
             (false, _) => Desire::Keep,
         };
-        Self { intents, desire, conflicts }
+        Self { desire, conflicts, tenant }
+    }
+}
+
+impl Demand {
+    pub fn new(intents: Vec<Arc<Intent>>) -> Self {
+        Self { intents, sum: OnceLock::new() }
+    }
+
+    pub fn desire(&self) -> &Desire {
+        &self.sum().desire
+    }
+
+    /// Each application that does not get its table somewhere, with the one that does.
+    pub fn conflicts(&self) -> &BTreeSet<(Key, Key)> {
+        &self.sum().conflicts
+    }
+
+    /// The confined namespace that the address's rules count against. None does if they would be the same without it.
+    pub fn tenant(&self) -> Option<&Key> {
+        self.sum().tenant.as_ref()
+    }
+
+    fn sum(&self) -> &Sum {
+        self.sum.get_or_init(|| Sum::of(&self.intents))
     }
 
     pub fn applications(&self) -> impl Iterator<Item = &Key> {

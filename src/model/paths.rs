@@ -1,6 +1,11 @@
 //! Which of a pod's traffic goes by which routing table, once all of its applications are added up.
 
-use std::{cmp::Reverse, collections::BTreeSet, fmt, str::FromStr};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use ipnet::Ipv4Net;
 
@@ -14,11 +19,13 @@ impl Table {
     /// The one that the CNF's lists use.
     pub const WAN: Self = Self(40);
     pub const MAIN: Self = Self(254);
+    /// No table has this number, so it stands for one that is known only not to be any that we use.
+    pub const OTHER: Self = Self(0);
     const NAMED: [(Self, &str); 3] = [(Self(253), "default"), (Self::MAIN, "main"), (Self(255), "local")];
 
     /// Whether it is not one of the kernel's own.
     pub fn is_for_uplinks(self) -> bool {
-        self.0 > 0 && Self::NAMED.iter().all(|(table, _)| *table != self)
+        self != Self::OTHER && Self::NAMED.iter().all(|(table, _)| *table != self)
     }
 }
 
@@ -93,32 +100,42 @@ pub struct Contender<'a> {
     pub created: i64,
 }
 
-/// Ranges with their tables, narrowest first. The first that holds a destination decides, and the rest goes by `main`.
+/// Ranges with their tables, one for each rule that a pod needs: the narrowest first, and then by address.
+///
+/// The first range that holds a destination decides. No range holds a destination that is not steered, so that such
+/// traffic meets no rule of ours, and goes as it would with no application.
 #[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Paths(Vec<(Ipv4Net, Table)>);
 
+/// Each application that does not get its table somewhere, with the one that does.
+pub type Conflicts = BTreeSet<(Key, Key)>;
+
+/// What one application says of a range.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Stance {
+    Steers {
+        prefix_length: u8,
+    },
+    /// It compares greatest, since an exclusion also holds against a narrower destination of the same application.
+    Excludes,
+}
+
+/// A range that some application names, and the table that it gets apart from the named ranges inside it.
+type Verdict = (Ipv4Net, Option<Table>);
+
 impl Paths {
-    /// Also returns each application that does not get its table somewhere, with the one that does.
-    pub fn resolve(contenders: &[Contender]) -> (Self, BTreeSet<(Key, Key)>) {
-        let named = contenders.iter().flat_map(|it| it.traffic.destinations.iter().chain(&it.traffic.excluded));
-        let widest_first: BTreeSet<_> = named.map(|&range| (range.prefix_len(), range)).collect();
-        let (mut paths, mut conflicts) = (Vec::<(Ipv4Net, Table)>::new(), BTreeSet::new());
-        for (_, range) in widest_first {
-            let steering = || contenders.iter().filter_map(|it| Some((it, it.traffic.precision(range)?)));
-            let winner = steering().max_by_key(|&(it, precision)| {
-                (it.is_in_cnf_namespace, precision, Reverse((it.created, it.application)))
-            });
-            let table = winner.map_or(Table::MAIN, |(winner, _)| winner.traffic.table);
-            let losers = steering().filter(|(it, _)| it.traffic.table != table);
-            conflicts
-                .extend(losers.filter_map(|(it, _)| Some((it.application.clone(), winner?.0.application.clone()))));
-            let inherited = paths.iter().rfind(|(wider, _)| wider.contains(&range)).map_or(Table::MAIN, |it| it.1);
-            if table != inherited {
-                paths.push((range, table));
-            }
-        }
-        paths.reverse();
-        (Self(paths), conflicts)
+    pub fn resolve(contenders: &[Contender]) -> (Self, Conflicts) {
+        let (verdicts, conflicts) = decide(contenders);
+        let mut paths = Self::default();
+        paths.cover(Ipv4Net::default(), None, None, &verdicts);
+        paths.0.sort_unstable_by_key(|&(range, _)| Self::order(range));
+        paths.0.shrink_to_fit();
+        (paths, conflicts)
+    }
+
+    /// The key by which entries are sorted.
+    pub fn order(range: Ipv4Net) -> impl Ord {
+        (Reverse(range.prefix_len()), range.addr())
     }
 
     pub fn entries(&self) -> &[(Ipv4Net, Table)] {
@@ -129,6 +146,74 @@ impl Paths {
     pub fn is_plain(&self) -> bool {
         self.0 == [(Ipv4Net::default(), Table::WAN)]
     }
+
+    /// Adds the entries for a range. One that has an unsteered part is halved until that part stands alone.
+    ///
+    /// `table` is what the range gets unless one of the verdicts `inside` it says otherwise. `covered_by` is the table
+    /// of the nearest wider entry.
+    fn cover(&mut self, range: Ipv4Net, table: Option<Table>, mut covered_by: Option<Table>, inside: &[Verdict]) {
+        let (table, inside) = match inside {
+            [(named, table), rest @ ..] if *named == range => (*table, rest),
+            _ => (table, inside),
+        };
+        let is_all_steered = inside.iter().all(|(_, table)| table.is_some());
+        if let Some(table) = table
+            && is_all_steered
+            && covered_by != Some(table)
+        {
+            self.0.push((range, table));
+            covered_by = Some(table);
+        }
+        if inside.is_empty() {
+            return;
+        }
+        let mut rest = inside;
+        for half in range.subnets(range.prefix_len() + 1).into_iter().flatten() {
+            let (in_half, after) = rest.split_at(rest.partition_point(|(named, _)| half.contains(named)));
+            self.cover(half, table, covered_by, in_half);
+            rest = after;
+        }
+    }
+}
+
+/// Finds the winner of each named range. The verdicts are in order of address, each before those inside its range.
+fn decide(contenders: &[Contender]) -> (Vec<Verdict>, Conflicts) {
+    let mut mentions = Vec::new();
+    for (index, Contender { traffic, .. }) in contenders.iter().enumerate() {
+        let steers = |&range: &Ipv4Net| (range, index, Stance::Steers { prefix_length: range.prefix_len() });
+        mentions.extend(traffic.destinations.iter().map(steers));
+        mentions.extend(traffic.excluded.iter().map(|&range| (range, index, Stance::Excludes)));
+    }
+    mentions.sort_unstable();
+
+    let mut verdicts = Vec::new();
+    let mut losses = BTreeSet::new();
+    // The named ranges that hold the present one, widest first, each with the stances of the contenders on it.
+    let mut enclosing = Vec::<(Ipv4Net, BTreeMap<usize, Stance>)>::new();
+    for of_range in mentions.chunk_by(|first, second| first.0 == second.0) {
+        let range = of_range[0].0;
+        enclosing.retain(|(wider, _)| wider.contains(&range));
+        let mut stances = enclosing.last().map(|(_, stances)| stances.clone()).unwrap_or_default();
+        for &(_, index, stance) in of_range {
+            let strongest = stances.entry(index).or_insert(stance);
+            *strongest = stance.max(*strongest);
+        }
+        let steering = || stances.iter().filter(|(_, stance)| **stance != Stance::Excludes);
+        let rank = |&(&index, &stance): &(&usize, &Stance)| {
+            let Contender { application, is_in_cnf_namespace, created, .. } = contenders[index];
+            (is_in_cnf_namespace, stance, Reverse((created, application)))
+        };
+        let table_of = |index: usize| contenders[index].traffic.table;
+        let winner = steering().max_by_key(rank).map(|(&index, _)| index);
+        if let Some(winner) = winner {
+            let losers = steering().filter(|&(&index, _)| table_of(index) != table_of(winner));
+            losses.extend(losers.map(|(&loser, _)| (loser, winner)));
+        }
+        verdicts.push((range, winner.map(table_of)));
+        enclosing.push((range, stances));
+    }
+    let name = |index: usize| contenders[index].application.clone();
+    (verdicts, losses.into_iter().map(|(loser, winner)| (name(loser), name(winner))).collect())
 }
 
 #[cfg(test)]
@@ -164,8 +249,6 @@ mod tests {
     fn applications_add_up_and_the_winner_is_the_operators_then_the_narrower_then_the_older() {
         for (applications, paths, conflicts) in [
             (&["t/a 40 0.0.0.0/0", "t/b 40 10.0.0.0/8"][..], "0.0.0.0/0:40", ""),
-            (&["t/a 40 10.0.0.0/8 -10.1.0.0/16 -192.168.0.0/16"], "10.1.0.0/16:main 10.0.0.0/8:40", ""),
-            (&["t/a 40 10.0.0.0/8 10.1.1.0/24 -10.1.0.0/16"], "10.1.0.0/16:main 10.0.0.0/8:40", ""),
             (&["t/a 40 0.0.0.0/0 -10.0.0.0/8", "t/b 40 10.0.0.0/8"], "0.0.0.0/0:40", ""),
             (&["t/a 40 0.0.0.0/0 -10.0.0.0/8", "t/b 2 0.0.0.0/0"], "10.0.0.0/8:2 0.0.0.0/0:40", "b<a"),
             (&["t/a 40 0.0.0.0/0", "t/b 2 10.0.0.0/8"], "10.0.0.0/8:2 0.0.0.0/0:40", "a<b"),
@@ -174,5 +257,20 @@ mod tests {
         ] {
             assert_eq!(resolve(applications), (paths.into(), conflicts.into()), "{applications:?}");
         }
+    }
+
+    #[test]
+    fn an_exclusion_leaves_the_ranges_that_remain_and_no_rule_of_its_own() {
+        for (applications, paths) in [
+            (&["t/a 40 10.0.0.0/8 -10.64.0.0/10 -192.168.0.0/16"][..], "10.0.0.0/10:40 10.128.0.0/9:40"),
+            (&["t/a 40 10.0.0.0/8 10.1.1.0/24 -10.0.0.0/9"], "10.128.0.0/9:40"),
+            (&["t/a 40 10.0.0.0/8 -10.0.0.0/9", "t/b 40 10.1.0.0/16"], "10.1.0.0/16:40 10.128.0.0/9:40"),
+            (&["t/a 40 10.0.0.0/8 -10.0.0.0/9", "t/b 2 10.200.0.0/16"], "10.200.0.0/16:2 10.128.0.0/9:40"),
+            (&["t/a 40 10.0.0.0/31 -10.0.0.1/32"], "10.0.0.0/32:40"),
+        ] {
+            assert_eq!(resolve(applications).0, paths, "{applications:?}");
+        }
+        let all_but_the_cluster = resolve(&["t/a 40 0.0.0.0/0 -10.96.0.0/12 -10.244.0.0/16"]).0;
+        assert_eq!(all_but_the_cluster.split(' ').count(), 18);
     }
 }

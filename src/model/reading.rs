@@ -28,6 +28,13 @@ pub struct Reading {
     pub rules: Vec<Rule>,
 }
 
+impl Reading {
+    /// The most that is read of one listing, which is far past what a CNF can serve. Entries are bounded as well as
+    /// bytes, since one can take many times its length once it is decoded.
+    pub const MOST_ENTRIES: usize = 40_000;
+    pub const LARGEST_REPLY: usize = 4 << 20;
+}
+
 /// The record of a single rule.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {

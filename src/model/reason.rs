@@ -38,6 +38,8 @@ pub enum Reason {
     WritesHaveNoEffect,
     ListBlocked,
     RangesUnsupported,
+    TooManyRules,
+    RulesKept,
     // Notes on a replica.
     Overloaded,
     RuleAhead,
@@ -45,6 +47,7 @@ pub enum Reason {
     DestinationNotRouted,
     RestartNeeded,
     UnknownRules,
+    ManyRules,
     ListsOnly,
     AnotherController,
     RecordNotAdopted,

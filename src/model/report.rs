@@ -23,13 +23,15 @@ pub struct Report {
     pub lacking: BTreeMap<Ipv4Addr, Lack>,
     /// The applications that have come, gone or been edited, until a reading shows that all of that is done.
     pub unconfirmed: BTreeSet<Key>,
-    /// The applications that have an address whose writes keep failing.
+    /// The applications that have an address whose writes keep failing, or that no write can give its rules.
     pub refused: BTreeMap<Key, Problem>,
     /// The applications whose pods have left rules behind for too long, and for how many addresses.
     pub overdue: BTreeMap<Key, usize>,
     /// How many addresses have rules that are waiting to be removed.
     pub stale: usize,
     pub oldest_waiting: Option<Instant>,
+    /// While it is overloaded, the applications whose own pods wait long.
+    pub delayed: BTreeSet<Key>,
     pub routes: RouteState,
     pub advice: Advice,
 }
@@ -65,6 +67,8 @@ pub struct Advice {
     pub other_records: Vec<OtherRule>,
     /// For each application, other people's rules that come before ours for one of its members.
     pub rules_ahead: BTreeMap<Key, Vec<OtherRule>>,
+    /// If it holds over 1,000 rules of ours, the application that has most.
+    pub largest_application: Option<Key>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,4 +7,4 @@ mod routes;
 mod rules;
 
 pub use routes::{RoutePlanner, RouteStep};
-pub use rules::{Blocked, Claim, Drift, LIST_SIZE, Need, Plan, Purpose, RulePlanner, Step};
+pub use rules::{Blocked, Drift, Evidence, LIST_SIZE, Need, Obstacle, Plan, Purpose, RulePlanner, Step, Takeover};

@@ -6,9 +6,9 @@ use tokio::{sync::mpsc, task::JoinSet};
 use tracing::{Instrument, Span, info_span};
 
 use super::{
-    Environment,
+    Desired, Environment,
     keyring::Keyring,
-    machine::{Action, Desired, Event, Machine, Outcome},
+    machine::{Action, Event, Machine, Outcome},
 };
 use crate::{
     cnf::{Endpoint, Session},
@@ -49,9 +49,13 @@ impl Outbox {
 
 impl Driver {
     pub fn new(identity: Identity, environment: Arc<Environment>, outbox: Outbox) -> Self {
-        let (keyring, mut tasks) = (Arc::<Keyring>::default(), JoinSet::new());
-        let (read, interval) = (environment.read_secrets.clone(), environment.settings.check_interval);
-        let (following, replica, changes) = (keyring.clone(), identity.clone(), outbox.clone());
+        let keyring = Arc::<Keyring>::default();
+        let read = environment.read_secrets.clone();
+        let interval = environment.settings.check_interval;
+        let following = keyring.clone();
+        let replica = identity.clone();
+        let changes = outbox.clone();
+        let mut tasks = JoinSet::new();
         tasks.spawn(async move {
             following.follow(read, replica, interval, || changes.send(Message::SecretsChanged)).await
         });
@@ -91,9 +95,11 @@ impl Driver {
         let leadership = &self.environment.leadership;
         let event = if leadership.is_stopping() { Event::Stop } else { Event::Term(leadership.term()) };
         self.handle(event, desired);
-        let (now, span) = (Instant::now(), self.span.clone());
+        let now = Instant::now();
+        let span = self.span.clone();
         while let Some(action) = span.in_scope(|| self.machine.next(desired, now)) {
-            let (request, outbox) = (self.perform(action), self.outbox.clone());
+            let request = self.perform(action);
+            let outbox = self.outbox.clone();
             self.tasks.spawn(async move { outbox.send(request.await) }.instrument(span.clone()));
         }
         while self.tasks.try_join_next().is_some() {}
@@ -101,8 +107,10 @@ impl Driver {
     }
 
     fn perform(&self, action: Action) -> impl Future<Output = Message> + use<> {
-        let (environment, session) = (self.environment.clone(), self.session.clone());
-        let (keyring, endpoint) = (self.keyring.clone(), self.endpoint.clone());
+        let environment = self.environment.clone();
+        let session = self.session.clone();
+        let keyring = self.keyring.clone();
+        let endpoint = self.endpoint.clone();
         async move {
             let leadership = &environment.leadership;
             let as_leader = |sent: Option<Result<(), _>>| match sent {

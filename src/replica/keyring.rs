@@ -31,7 +31,8 @@ impl Keyring {
     /// Reads the Secrets for ever, beside the writes, so that none waits on the API server.
     pub async fn follow(&self, read: ReadSecrets, replica: Identity, interval: Duration, on_change: impl Fn()) {
         loop {
-            let (outcome, mut is_changed) = (read(replica.clone()).await, false);
+            let outcome = read(replica.clone()).await;
+            let mut is_changed = false;
             self.known.send_modify(|known| {
                 let was_asked = known.latest.is_some() || known.error.is_some();
                 known.error = outcome.as_ref().err().cloned();

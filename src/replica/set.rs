@@ -1,13 +1,18 @@
 //! Keeps a driver on every replica, and passes each change to those that it concerns.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Instant,
+};
 
 use tokio::sync::mpsc;
 
 use super::{
-    ReadSecrets, Settings,
+    Desired, ReadSecrets, Settings,
     driver::{Driver, Message, Outbox},
-    machine::{Desired, Event, Outcome},
+    machine::{Event, Outcome},
 };
 use crate::{
     cnf::Dialling,
@@ -27,6 +32,8 @@ pub struct Replicas {
     drivers: BTreeMap<u64, Driver>,
     /// Drivers whose pod has gone in the middle of a write. A pod that inherits the address waits for that to end.
     finishing: BTreeMap<u64, Driver>,
+    /// For each CNF, the addresses that a limit kept from their rules on the last of its replicas to go.
+    over_limit: BTreeMap<Key, BTreeSet<Ipv4Addr>>,
     last_number: u64,
     outbox: mpsc::UnboundedSender<(u64, Message)>,
     inbox: mpsc::UnboundedReceiver<(u64, Message)>,
@@ -54,15 +61,25 @@ fn drive(
     let Some(desired) = desired(state, &driver.identity.deployment) else { return };
     tell(driver, desired);
     driver.act(desired);
-    news.extend(
-        Some(driver.machine.take_news()).filter(|it| *it != News::default()).map(|it| (driver.identity.clone(), it)),
-    );
+    let of_driver = driver.machine.take_news();
+    if of_driver != News::default() {
+        news.push((driver.identity.clone(), of_driver));
+    }
 }
 
 impl Replicas {
     pub fn new(environment: Environment) -> Self {
-        let ((outbox, inbox), (drivers, finishing, news)) = (mpsc::unbounded_channel(), Default::default());
-        Self { environment: Arc::new(environment), drivers, finishing, last_number: 0, outbox, inbox, news }
+        let (outbox, inbox) = mpsc::unbounded_channel();
+        Self {
+            environment: Arc::new(environment),
+            drivers: BTreeMap::new(),
+            finishing: BTreeMap::new(),
+            over_limit: BTreeMap::new(),
+            last_number: 0,
+            outbox,
+            inbox,
+            news: Vec::new(),
+        }
     }
 
     pub fn reports(&self) -> Reports<'_> {
@@ -100,7 +117,9 @@ impl Replicas {
 
     /// Call when leadership has changed.
     pub fn act(&mut self, state: &DesiredState) {
-        self.drivers.values_mut().for_each(|driver| drive(driver, state, &mut self.news, |_, _| {}));
+        for driver in self.drivers.values_mut() {
+            drive(driver, state, &mut self.news, |_, _| {});
+        }
     }
 
     /// Waits until a request has ended or a machine's time has come. Nothing is lost if it is dropped.
@@ -134,17 +153,32 @@ impl Replicas {
         }
     }
 
+    fn start_driver(&mut self, identity: &Identity) {
+        let sibling = self.drivers.values().find(|driver| driver.identity.deployment == identity.deployment);
+        let over_limit = match sibling {
+            Some(sibling) => sibling.machine.over_limit(),
+            None => self.over_limit.get(&identity.deployment).cloned().unwrap_or_default(),
+        };
+        self.last_number += 1;
+        let outbox = Outbox(self.last_number, self.outbox.clone());
+        let mut driver = Driver::new(identity.clone(), self.environment.clone(), outbox);
+        driver.machine.put_last(over_limit);
+        self.drivers.insert(self.last_number, driver);
+    }
+
     fn match_pods(&mut self, state: &DesiredState) {
         for (number, driver) in self.drivers.extract_if(.., |_, driver| find(state, &driver.identity).is_none()) {
             let applications = driver.machine.report().unconfirmed.clone();
             self.news.push((driver.identity.clone(), News { applications, ..News::default() }));
-            self.finishing.extend(driver.machine.is_writing().then_some((number, driver)));
+            self.over_limit.insert(driver.identity.deployment.clone(), driver.machine.over_limit());
+            if driver.machine.is_writing() {
+                self.finishing.insert(number, driver);
+            }
         }
+        self.over_limit.retain(|cnf, _| state.cnfs.contains_key(cnf));
         for Replica { identity, .. } in state.cnfs.values().flat_map(|cnf| &cnf.replicas) {
             if self.drivers.values().chain(self.finishing.values()).all(|it| it.identity.address != identity.address) {
-                self.last_number += 1;
-                let outbox = Outbox(self.last_number, self.outbox.clone());
-                self.drivers.insert(self.last_number, Driver::new(identity.clone(), self.environment.clone(), outbox));
+                self.start_driver(identity);
             }
         }
         for driver in self.drivers.values_mut() {

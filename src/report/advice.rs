@@ -79,6 +79,7 @@ pub fn for_replica(key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<No
             format!("It has rules of no known owner for {which}, which are left alone. --prune-cidrs removes them.");
         note(Reason::UnknownRules, Some(message));
     }
+    note(Reason::ManyRules, (advice.largest_application.as_ref() == Some(key)).then(|| many_rules(key)));
     let lists_only = "This CNF has no single rules and does not show its kernel. Each change leaves every pod without \
                       its rule for a moment, a write that is cut short can strand rules, and a lost rule goes unseen. \
                       Upgrade the CNF.";
@@ -116,6 +117,13 @@ fn overloaded(Overload { additions, removals, oldest_seconds }: Overload) -> Str
     )
 }
 
+fn many_rules(largest: &Key) -> String {
+    format!(
+        "It holds over 1,000 rules, which slows each write to the CNF, and the application {largest} has most. Each \
+         range costs a rule for every pod, and an exclusion costs many. List fewer, or spread the pods over more CNFs."
+    )
+}
+
 fn rules_ahead(rules: &[OtherRule]) -> String {
     let describe = |OtherRule { record, rule }: &OtherRule| match record {
         Some(name) => format!("{} ({rule})", excerpt(name, 80)),
@@ -150,7 +158,7 @@ fn may_divert(key: &Key, tracked: &Tracked, replica: ReplicaView) -> bool {
 /// Names the applications that win over this one. A confined one learns no name from another namespace.
 fn conflicts(facts: &Facts, key: &Key, tracked: &Tracked) -> Option<String> {
     let cnf = facts.state.cnfs.get(tracked.placement.cnf()?)?;
-    let conflicts = tracked.addresses().filter_map(|address| cnf.addresses.get(&address)).flat_map(|it| &it.conflicts);
+    let conflicts = tracked.addresses().filter_map(|address| cnf.addresses.get(&address)).flat_map(|it| it.conflicts());
     let name = |(_, winner): &(Key, Key)| match winner.namespace() {
         namespace if !tracked.placement.confined || namespace == key.namespace() => winner.to_string(),
         namespace if Some(namespace) == tracked.placement.cnf().map(Key::namespace) => {

@@ -89,6 +89,22 @@ fn a_faulty_range_or_table_is_refused_and_costs_no_rule() {
 }
 
 #[test]
+fn a_tenant_is_held_to_its_limit_and_check_names_the_application_that_has_most_rules() {
+    let (site, cnf, _controller) = running_with(Options::default(), &["--max-rules-per-namespace=1050"], []);
+    let ranges = Vec::from_iter((0..64).map(|n| format!("172.20.{n}.0/24")));
+    site.namespace("tenant");
+    site.app_with("tenant/hog", json!({"spec": {"destinations": ranges}}));
+    (0..17).for_each(|n| site.pod(&format!("tenant/hog-{n}"), n));
+    assert!(site.reports("tenant/hog", "TooManyRules")["message"].to_string().contains("--max-rules-per-namespace"));
+    site.pod("web-20", 20);
+    cnf.steers([20]);
+    assert_eq!(site.reports("web", "InSync")["pods"], "1/1");
+    site.status_says("tenant/hog", "16/17");
+    until_it("check warns", || site.cli(&["check"]).stdout, |said| said.contains("tenant/hog has most"));
+    assert_eq!(cnf.router().kernel.all().len(), 16 * 64 + 1);
+}
+
+#[test]
 fn a_lists_only_cnf_says_that_it_cannot_steer_by_destination() {
     let (site, cnf, _controller) = running_with(Options::of(Generation::Oldest), &[], [1]);
     site.pod_with("split", 2, json!({"metadata": {"labels": {"app": "split"}}}));

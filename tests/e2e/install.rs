@@ -185,15 +185,20 @@ fn changes_every_value(site: &Site, helm: &Program) {
         "affinity": {"podAntiAffinity": {}}, "networkPolicy": {"enabled": true}, "dashboard": {"enabled": true},
         "webhook": {"image": "example/wait:1", "imagePullSecrets": [{"name": "pull"}], "waitTimeout": "5m",
             "selectedPods": false, "resources": {"limits": {"cpu": 1}}, "securityContext": {"runAsUser": 7}},
-        "hostNetwork": true, "ports": {"metrics": 18080, "probes": 18081, "webhook": 19443},
+        "maxRulesPerNamespace": 0, "hostNetwork": true, "ports": {"metrics": 18080, "probes": 18081, "webhook": 19443},
     });
     let file = site.file("values.json");
     fs::write(&file, values.to_string()).unwrap();
     install_with(helm, later.to_str().unwrap(), &["--values", file.to_str().unwrap()]).succeeds();
     let deployment = site.get(DEPLOYMENT).unwrap().to_string();
-    for words in
-        ["Recreate", "--routing-tables=40,2,1000000", "--check-interval=1000000", "--restore-routes=false", "=debug"]
-    {
+    for words in [
+        "Recreate",
+        "--routing-tables=40,2,1000000",
+        "--check-interval=1000000",
+        "--max-rules-per-namespace=0",
+        "--restore-routes=false",
+        "=debug",
+    ] {
         assert!(deployment.contains(words), "{words} is not in {deployment}");
     }
     let on_the_host = ["\"hostNetwork\":true", "--webhook-bind-address=:19443", "\"hostPort\":19443"];

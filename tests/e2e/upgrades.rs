@@ -1,14 +1,17 @@
 //! What earlier releases stored.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use lab::{
     app_path,
     cnf::{Options, SINGLE_RULES},
     ip,
 };
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::{
-    destinations::goes,
+    destinations::{goes, ways},
     gates::{gate, gated},
     site,
 };
@@ -47,6 +50,40 @@ fn format_1_opens_whole_with_no_write_to_the_cnf_or_the_pod() {
     site.delete_app("web");
     assert_eq!(cnf.between_writes(|it| (it.kernel.all(), it.record_count())), (vec![], 0));
     assert_eq!(gate(&site, "web-1")[1], "Released");
+}
+
+#[test]
+fn the_exclusions_guesses_and_torn_records_of_format_2_send_no_packet_a_third_way_and_leave_no_rule() {
+    let site = site();
+    let cnf = site.cnf("cnf1");
+    for (name, destination, priority, table) in [
+        ("pin_10_244_0_1_to_10_20_9_0_24_in_main_at_136", "10.20.9.0/24", "136", "main"),
+        ("pin_10_244_0_1_to_10_20_0_0_16_in_40_at_152", "10.20.0.0/16", "152", "40"),
+        ("guess_10_244_0_1_to_10_30_0_0_16_in_main_at_152", "10.30.0.0/16", "152", "main"),
+    ] {
+        let name = format!("sdewansync_{name}");
+        let record = json!({"name": name, "src": ip(1), "dst": destination, "prio": priority, "table": table});
+        cnf.router().call("POST", SINGLE_RULES, &record.to_string());
+    }
+    let torn = "sdewansync_pin_10_244_0_1_to_10_20_0_0_21_in_40_at_142";
+    cnf.router().single_rules.push(json!({"name": torn}));
+    let seen = Arc::new(Mutex::new(BTreeSet::new()));
+    let watcher = seen.clone();
+    cnf.router().on_change = Some(Box::new(move |router| _ = watcher.lock().insert(ways(router, 1))));
+    site.pod("web-1", 1);
+    site.app_with("web", json!({"spec": {"destinations": ["10.20.0.0/16"], "excludedDestinations": ["10.20.9.0/24"]}}));
+
+    let _controller = site.controller(&[]);
+    site.reports("web", "InSync");
+    assert_eq!(*seen.lock(), [[40, 254, 254]].into());
+    assert_eq!(Vec::from_iter(cnf.router().kernel.all().iter().map(|rule| rule.table)), [40; 8]);
+    let listing = site.cli(&["rules", "--cnf=cnf1", "--direct"]).stdout;
+    assert!(
+        listing.contains(&format!("{torn}_try_2")) && listing.contains(&format!("torn record {torn},")),
+        "{listing}"
+    );
+    site.delete_app("web");
+    assert_eq!(cnf.between_writes(|it| (it.kernel.all(), it.record_count())), (vec![], 1));
 }
 
 #[test]

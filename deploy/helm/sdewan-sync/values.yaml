@@ -28,6 +28,8 @@ secondaryCidrs: []
 pruneCidrs: []
 # The CNF's routing tables that an application's routingTable may name.
 routingTables: [40]
+# The most rules that a confined namespace's applications may have on one CNF. 0 is no limit.
+maxRulesPerNamespace: 10000
 # Put back a route that the CNF has lost from its kernel but still has stored.
 restoreRoutes: true
 # The name in the CNF's certificate. {ip} is the replica's address with dashes.

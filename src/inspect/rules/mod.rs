@@ -40,9 +40,17 @@ pub struct Holdings {
     pub items: Vec<Row>,
     /// Records whose rule the kernel lacks.
     pub missing: Vec<Row>,
+    pub torn: Vec<TornRecord>,
     pub routes: Vec<RoutingTable>,
     pub replicas: Vec<Asked>,
     pub notes: Vec<String>,
+}
+
+/// A record that a write which died has left without some of its fields.
+#[derive(Serialize)]
+pub struct TornRecord {
+    pub replica: String,
+    pub record: String,
 }
 
 #[derive(Serialize)]
@@ -161,6 +169,14 @@ impl Holdings {
         let (held, missing) = owners::rows(replica, &reading, pods);
         self.items.extend(held);
         self.missing.extend(missing);
+        for record in owners::torn(&reading) {
+            let name = if record.is_empty() { "with no name" } else { record };
+            self.notes.push(format!(
+                "Replica {replica} has a torn record {name}, from a write that was cut short. Do not delete it: that \
+                 can take one of the CNF's own rules. It does no harm, and goes when the replica restarts."
+            ));
+            self.torn.push(TornRecord { replica: replica.into(), record: record.into() });
+        }
         let mut note = |holds: bool, text: &str| self.notes.extend(holds.then(|| format!("Replica {replica} {text}")));
         note(reading.generation == Generation::ListsOnly, "does not show its kernel, so these are its records alone.");
         note(reading.lists_are_garbled, "has lists that have run into each other; restart it to clear them.");

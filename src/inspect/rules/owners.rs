@@ -1,12 +1,12 @@
 //! Whose each of a replica's rules is. The kernel does not say, so each record is matched to the rule that it made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::Ipv4Net;
 use serde::Serialize;
 
 use super::PodsByAddress;
-use crate::model::{Generation, Pin, RangePin, Reading, Rule, Table};
+use crate::model::{Generation, Reading, RecordKind, Rule, Table};
 
 /// The kernel's own rules for `main` and `default`.
 const KERNELS_PRIORITIES: [u32; 2] = [32766, 32767];
@@ -47,10 +47,11 @@ struct Claim<'a> {
 /// By source and destination, with the surest first: an exact priority, and then our own.
 fn claims(reading: &Reading) -> BTreeMap<(Ipv4Net, Ipv4Net), Vec<Claim<'_>>> {
     let owner = |is_ours| if is_ours { Owner::SdewanSync } else { Owner::Other };
-    let single = reading
-        .records
-        .iter()
-        .map(|record| (&*record.name, owner(Pin::of(record).is_some() || RangePin::of(record).is_some()), record.rule));
+    let single = reading.records.iter().filter_map(|record| match RecordKind::of(record) {
+        RecordKind::Ours(_) => Some((&*record.name, Owner::SdewanSync, record.rule)),
+        RecordKind::Others => Some((&*record.name, Owner::Other, record.rule)),
+        RecordKind::Torn(_) | RecordKind::Nameless => None,
+    });
     let listed = reading.lists.iter().flat_map(|list| {
         let (destination, table) = (Ipv4Net::default(), Some(Table::WAN));
         let rule = move |source| Rule { priority: 0, source, destination, table, is_conditional: false };
@@ -62,6 +63,12 @@ fn claims(reading: &Reading) -> BTreeMap<(Ipv4Net, Ipv4Net), Vec<Claim<'_>>> {
     }
     claims.values_mut().for_each(|claims| claims.sort_by_key(|claim| (claim.rule.priority == 0, claim.owner)));
     claims
+}
+
+/// The names of the records that lack fields, which explain no rule. One that lacks even its name has an empty one.
+pub fn torn(reading: &Reading) -> BTreeSet<&str> {
+    let is_torn = |record: &&_| matches!(RecordKind::of(record), RecordKind::Torn(_) | RecordKind::Nameless);
+    reading.records.iter().filter(is_torn).map(|record| &*record.name).collect()
 }
 
 fn is_the_kernels(position: usize, rule: &Rule) -> bool {
@@ -76,8 +83,11 @@ pub fn rows(replica: &str, reading: &Reading, pods: &PodsByAddress) -> (Vec<Row>
         replica: replica.into(),
         source: Rule::range_text(rule.source),
         destination: rule.has_destination().then(|| Rule::range_text(rule.destination)),
-        // Table 0 stands for a name that is not known here.
-        table: rule.table.or(claim.and_then(|it| it.rule.table)).filter(|it| it.0 > 0).map(|it| it.to_string()),
+        table: rule
+            .table
+            .or(claim.and_then(|it| it.rule.table))
+            .filter(|it| *it != Table::OTHER)
+            .map(|it| it.to_string()),
         priority,
         conditional: rule.is_conditional,
         owner: claim.map_or(Owner::Unknown, |claim| claim.owner),
@@ -135,6 +145,7 @@ mod tests {
             (json!([]), json!([pin]), &["99 10.0.0.1"], "10.0.0.1 unknown shop/web", ours),
             (json!([]), json!([pin]), &["100 10.0.0.1 all 2"], "10.0.0.1 unknown 2 shop/web", ours),
             (json!([]), json!([theirs]), &["50 10.0.0.0/16 10.96.0.10"], "10.0.0.0/16 other 10.96.0.10 main dns", ""),
+            (json!([]), json!([{"name": pin["name"]}]), &["220 all"], "all unknown", ""),
             (json!([]), json!([]), &["220 all"], "all unknown", ""),
             (json!([list("a")]), json!([]), &["8 10.0.0.2", "9 10.0.0.2"], "10.0.0.2 other 40 a; 10.0.0.2 unknown", ""),
             (

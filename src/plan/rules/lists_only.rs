@@ -20,7 +20,7 @@ pub enum Blocked {
 }
 
 impl Plan<'_> {
-    pub(super) fn need_in_one_list(&self, address: Ipv4Addr, goal: Goal) -> Option<Need> {
+    pub(super) fn next_step_in_one_list(&self, address: Ipv4Addr, goal: Goal) -> Option<Need> {
         let observed = self.observed;
         let list = observed.lists_naming(address).first().map(|&id| observed.list(id));
         let purpose = match (goal, list) {
@@ -35,12 +35,13 @@ impl Plan<'_> {
     }
 
     pub(super) fn replace_list(&self, is_paused: bool) -> Result<Option<Write>, Blocked> {
-        let (observed, unlisted) = (self.observed, &self.memory.unlisted);
+        let observed = self.observed;
+        let unlisted = &self.memory.unlisted;
         let had_rule = |address| observed.has_plain_record(address) || unlisted.contains(&address);
         let belongs = |&address: &Ipv4Addr| match self.goal(address) {
             Goal::Plain => true,
             Goal::Nothing => is_paused && had_rule(address),
-            Goal::AsItIs | Goal::Ranges(_) => had_rule(address),
+            Goal::AsItIs | Goal::Ranges(_) | Goal::AtLeast(_) => had_rule(address),
         };
         let candidates = self.cnf.addresses.keys().chain(unlisted).copied().chain(observed.addresses());
         let addresses: BTreeSet<_> = candidates.filter(belongs).collect();

@@ -1,33 +1,32 @@
-//! What one address needs next, and whether that write is safe on belief alone.
+//! What one address needs next, and whether that write is safe without another reading.
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
-
-use ipnet::Ipv4Net;
 
 use super::{
     Blocked, LIST_SIZE, RulePlanner,
     memory::Memory,
     observed::{ListId, Observed},
-    plain::{Entry, HOME},
+    plain::{PIN_PRIORITY, PlainState},
+    ranges::Ranges,
 };
-use crate::model::{Cnf, Desire, Generation, Lack, Pin, RangePin, Table, Write};
+use crate::model::{Cnf, Desire, Generation, Pin, Pinned, PlainRule, Write};
 
 /// The CNF's start-up ends by adding two rules with no priority. At 0 they would land in the wrong order.
 const KEPT_FOR_START_UP: u32 = 4;
 
-/// Why a write is made.
+/// Why a write is made. To claim a rule is to make a record for it that adds nothing, since the rule is there already.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Purpose {
     /// Gives a wanted address a rule.
     Steer,
-    /// Clears a record whose rules are lost, so that they can be added again.
+    /// Deletes a record whose rules are lost, so that they can be added again.
     Restore,
-    /// Gives a wanted address's rule a record.
+    /// Claims a wanted rule that has no record.
     Adopt,
     /// Removes rules or records that are not wanted.
     Remove,
-    /// Claims such a rule, so that it can be removed alone.
+    /// Claims an unwanted rule, so that deleting the claim removes that rule alone.
     Evict,
     /// Replaces a list of upstream's.
     TakeOver,
@@ -36,7 +35,7 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// Whether it goes on while removals are paused.
+    /// Whether it takes no rule away, and so goes on while removals are paused.
     pub fn only_adds(self) -> bool {
         matches!(self, Self::Steer | Self::Restore | Self::Adopt)
     }
@@ -47,10 +46,8 @@ pub enum Step {
     /// Put the address in a new list, with others that have the same need.
     AddToList,
     DeleteList(ListId),
-    Pin(Pin),
-    Unpin(Pin),
-    AddRange(RangePin),
-    DeleteRange(RangePin),
+    AddPin(Pinned),
+    DeletePin(Pin),
     /// Delete a lists-only CNF's one list, or make it again.
     ReplaceList,
     /// Only a reading can tell what is left to do.
@@ -59,163 +56,223 @@ pub enum Step {
 
 pub type Need = (Purpose, Step);
 
+/// Whether a step relies on rules being where the observed state has them, and what shows that they are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Evidence {
+    /// The step could do no harm even if the replica has changed since it was read.
+    NotNeeded,
+    /// The last reading showed them. That counts only while the reading is fresh.
+    InLastReading,
+    /// They have been written since, and the CNF confirms writes that have no effect.
+    NeedsReading,
+}
+
 /// What an address should have.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Goal<'a> {
     Nothing,
+    /// The rules that it has, and no other.
     AsItIs,
+    /// One rule, which sends all of its traffic to table 40.
     Plain,
-    /// Narrowest first.
-    Ranges(&'a [(Ipv4Net, Table)]),
+    Ranges(Ranges<'a>),
+    /// The rules that it has, and rules for these ranges wherever those would override none of them.
+    AtLeast(Ranges<'a>),
 }
 
-/// Holds for as long as nothing changes, and remembers what it has worked out about each list.
+/// The desired state beside the observed state, to ask about one address at a time. It changes neither.
 pub struct Plan<'a> {
+    pub(super) planner: &'a RulePlanner,
     pub(super) observed: &'a Observed,
     pub(super) memory: &'a Memory,
     pub(super) cnf: &'a Cnf,
-    planner: &'a RulePlanner,
+    /// Each address of a list asks the same questions about it, so the answers are cached.
     pub(super) deletable: BTreeMap<ListId, bool>,
     pub(super) mentions: BTreeMap<ListId, BTreeMap<Ipv4Addr, usize>>,
-    evidence: BTreeMap<ListId, Option<bool>>,
+    list_evidence: BTreeMap<ListId, Evidence>,
 }
 
 impl<'a> Plan<'a> {
     pub(super) fn new(planner: &'a RulePlanner, cnf: &'a Cnf) -> Self {
-        let (deletable, mentions, evidence) = Default::default();
-        Self { observed: &planner.observed, memory: &planner.memory, cnf, planner, deletable, mentions, evidence }
+        Self {
+            planner,
+            observed: &planner.observed,
+            memory: &planner.memory,
+            cnf,
+            deletable: BTreeMap::new(),
+            mentions: BTreeMap::new(),
+            list_evidence: BTreeMap::new(),
+        }
     }
 
-    /// An address that goes `alone` deletes no list, in case it is another address in it that the CNF refuses.
-    pub fn next_step(&mut self, address: Ipv4Addr, alone: bool) -> Option<Need> {
+    /// The one step that brings the address nearer to its goal. Nothing, if it is there or can get no nearer.
+    ///
+    /// No sequence of steps is stored: after each write the caller asks again, so a crash loses no plan. Every goal is
+    /// reached by first adding what is missing, and only then removing what is left over. So after each step, every
+    /// packet goes either the way that it went before or the way that it should.
+    ///
+    /// `avoid_shared_lists` is for an address whose writes keep failing. It then leaves alone any list that names other
+    /// addresses too, in case the CNF refuses one of those.
+    pub fn next_step(&mut self, address: Ipv4Addr, avoid_shared_lists: bool) -> Option<Need> {
         let goal = self.goal(address);
         if self.observed.generation == Generation::ListsOnly {
-            return self.need_in_one_list(address, goal);
+            return self.next_step_in_one_list(address, goal);
         }
-        let entry = Entry::new(self.observed, address, alone);
-        match goal {
-            Goal::AsItIs => self.take_over(&entry),
-            Goal::Nothing if self.is_unknown(address) => None,
-            Goal::Nothing => self.retire(&entry, &[]),
-            Goal::Ranges(ranges) => match self.complete(address, ranges) {
-                Err(need) => need,
-                Ok(()) => self.retire(&entry, ranges),
-            },
-            Goal::Plain => {
-                self.establish(&entry).or_else(|| self.clear_slot(address, &[])).or_else(|| self.tidy(&entry))
-            }
-        }
-    }
-
-    /// Nothing, if the address is not wanted or has exactly its rules.
-    pub fn lack(&self, address: Ipv4Addr) -> Option<Lack> {
-        let observed = self.observed;
-        let is_steered = match self.goal(address) {
-            Goal::Nothing => true,
-            Goal::AsItIs if self.is_unsupported(address) => return Some(Lack::Unsupported),
-            Goal::AsItIs => observed.steers(address) || observed.has_range_rule(address),
-            Goal::Plain => observed.steers(address) && !observed.has_range_rule(address),
+        let plain = PlainState::new(self.observed, address, avoid_shared_lists);
+        let need = match goal {
+            Goal::Nothing if self.has_no_known_owner(address) => None,
+            Goal::Nothing => self.remove_leftovers(&plain, &self.compare(address, &[])),
+            Goal::AsItIs => self.take_over(&plain),
+            Goal::Plain => self
+                .add_plain_rule(&plain)
+                .or_else(|| self.remove_from_slots(address, &self.compare(address, &[])))
+                .or_else(|| self.tidy(&plain)),
             Goal::Ranges(ranges) => {
-                self.complete(address, ranges).is_ok()
-                    && self.last_leftover(address, ranges).is_none()
-                    && (!observed.has_rule(address) || observed.is_foreign(address))
+                let difference = self.compare(address, ranges);
+                match difference.first_incomplete {
+                    Some((range, table)) => self.add_range_rule(address, range, table),
+                    None => self.remove_leftovers(&plain, &difference),
+                }
             }
+            Goal::AtLeast(ranges) => self.add_beside_kept_rules(address, ranges).or_else(|| self.take_over(&plain)),
         };
-        (!is_steered).then(|| if observed.has_any_rule(address) { Lack::OtherRules } else { Lack::NoRule })
+        let need = need.filter(|&need| self.has_room_for(need));
+        let is_addition = need.is_some_and(|(purpose, _)| purpose.only_adds());
+        if self.is_unproven(address) && !is_addition {
+            return Some((Purpose::Adopt, Step::Read));
+        }
+        need
     }
 
-    /// How many addresses may go in one list for this purpose.
-    pub fn list_room(&self, purpose: Purpose) -> usize {
-        let (observed, next) = (self.observed, self.observed.next_priority());
-        let is_starting = !self.planner.is_ready && !observed.has_own_rule;
-        match purpose {
-            Purpose::Steer
-                if observed.generation != Generation::Uci || observed.exception.is_some() || next >= HOME =>
-            {
-                0
-            }
-            Purpose::Steer if is_starting && next > 0 => LIST_SIZE.min(next.saturating_sub(KEPT_FOR_START_UP) as usize),
-            _ => LIST_SIZE,
+    /// The goal that the limits leave the address.
+    pub(super) fn goal(&self, address: Ipv4Addr) -> Goal<'a> {
+        match self.planner.limits.waiter(address) {
+            Some(waiter) if waiter.has_only_stale_rules => Goal::Nothing,
+            Some(_) => Goal::AsItIs,
+            None => self.desired_goal(address),
         }
     }
 
-    /// Nothing, if there is nothing to write.
+    pub(super) fn desired_goal(&self, address: Ipv4Addr) -> Goal<'a> {
+        // A pod that seems to have the replica's own address is long gone, and its rule would steer the CNF's traffic.
+        let desire = self.cnf.desire(address).filter(|_| !self.memory.is_own_address(address));
+        match desire {
+            None => Goal::Nothing,
+            Some(Desire::Keep) => Goal::AsItIs,
+            Some(Desire::SteerIfUntouched(paths)) if paths.is_plain() && !self.observed.has_range_rule(address) => {
+                Goal::Plain
+            }
+            Some(Desire::Steer(paths)) if paths.is_plain() => Goal::Plain,
+            // An application that asks for more than this CNF can do must not cost another its rule.
+            Some(_) if self.observed.generation == Generation::ListsOnly => {
+                if self.cnf.has_plain_intent(address) {
+                    Goal::Plain
+                } else {
+                    Goal::AsItIs
+                }
+            }
+            Some(Desire::Steer(paths)) => Goal::Ranges(paths.entries()),
+            Some(Desire::SteerIfUntouched(paths)) => Goal::AtLeast(paths.entries()),
+        }
+    }
+
+    /// Whether nothing shows the address's rules to be ours, and `--prune-cidrs` does not cover them.
+    pub(super) fn has_no_known_owner(&self, address: Ipv4Addr) -> bool {
+        let is_removable =
+            self.observed.is_recorded(address) || self.memory.ours.contains(&address) || self.memory.is_pruned(address);
+        !is_removable && self.cnf.desire(address).is_none() && !self.observed.is_foreign(address)
+    }
+
+    /// Whether a write has met a rule of the address whose table was unknown, and no reading has shown the result.
+    pub(super) fn is_unproven(&self, address: Ipv4Addr) -> bool {
+        self.planner.since_reading.unproven.contains(&address)
+    }
+
+    /// A full replica gets no further pin, but for a rule that the limits have let in or a claim that is soon deleted.
+    fn has_room_for(&self, (purpose, step): Need) -> bool {
+        let is_extra_pin = matches!(step, Step::AddPin(_)) && !matches!(purpose, Purpose::Steer | Purpose::Evict);
+        !is_extra_pin || !self.planner.limits.is_full(&self.observed.size)
+    }
+
+    /// How many addresses may go in one list for this purpose. With 0, a plain rule goes in a pin.
+    pub fn list_room(&self, purpose: Purpose) -> usize {
+        if purpose != Purpose::Steer {
+            return LIST_SIZE;
+        }
+        let landing = self.observed.next_priority();
+        let would_land_well = self.observed.exception.is_none() && landing < PIN_PRIORITY;
+        let is_starting = !self.planner.is_replica_ready && !self.observed.has_own_rule;
+        if self.observed.generation != Generation::Uci || !would_land_well {
+            0
+        } else if is_starting && landing > 0 {
+            LIST_SIZE.min(landing.saturating_sub(KEPT_FOR_START_UP) as usize)
+        } else {
+            LIST_SIZE
+        }
+    }
+
+    /// The write for a step, if it has one. `batch` is the addresses of a new list.
     pub fn write(&self, step: Step, batch: Vec<Ipv4Addr>, is_paused: bool) -> Result<Option<Write>, Blocked> {
         Ok(Some(match step {
             Step::AddToList => Write::AddList(self.observed.new_list(batch)),
             Step::DeleteList(id) => Write::DeleteList(self.observed.list(id).clone()),
-            Step::Pin(pin) => Write::AddPin(pin),
-            Step::Unpin(pin) => Write::DeletePin(pin),
-            Step::AddRange(pin) => Write::AddRange(pin),
-            Step::DeleteRange(pin) => Write::DeleteRange(pin),
+            Step::AddPin(target) => Write::AddPin(self.observed.new_pin(target)),
+            Step::DeletePin(pin) => Write::DeletePin(pin),
             Step::ReplaceList => return self.replace_list(is_paused),
             Step::Read => return Ok(None),
         }))
     }
 
-    /// Nothing, if the step could do no harm even if the replica has changed since it was read. Otherwise, whether the
-    /// last reading came after every write to the addresses that are at stake.
-    pub fn is_shown_safe_by_reading(&mut self, address: Ipv4Addr, step: Step) -> Option<bool> {
-        let (observed, written) = (self.observed, &self.planner.written);
-        let relies_on_belief = match step {
-            Step::Read => return Some(false),
-            Step::AddToList | Step::Pin(_) => false,
-            Step::AddRange(pin) => pin.is_guess,
-            Step::DeleteRange(pin) => !pin.is_guess && self.goal(address) != Goal::Nothing,
-            Step::Unpin(pin) => self.is_at_stake(pin),
-            Step::ReplaceList => return Some(written.is_empty()),
-            Step::DeleteList(id) => {
-                if let Some(&known) = self.evidence.get(&id) {
-                    return known;
-                }
-                let list = observed.list(id);
-                let relies = observed.generation != Generation::Uci
-                    || !list.name.is_ours()
-                    || list.addresses.iter().any(|&address| self.is_at_stake(Pin { address, priority: 0 }));
-                let evidence = relies.then(|| !list.addresses.iter().any(|address| written.contains(address)));
-                return *self.evidence.entry(id).or_insert(evidence);
+    /// What the step relies on. `has_failed` is for an address whose last write failed or had no effect: its rule may
+    /// be for another table, which shows only in a reading between the claim and the deletion.
+    pub fn evidence(&mut self, address: Ipv4Addr, (purpose, step): Need, has_failed: bool) -> Evidence {
+        let since_reading = &self.planner.since_reading;
+        let unless = |is_outdated: bool| if is_outdated { Evidence::NeedsReading } else { Evidence::InLastReading };
+        let is_written = since_reading.written.contains(&address);
+        match step {
+            Step::Read => Evidence::NeedsReading,
+            Step::ReplaceList => unless(!since_reading.written.is_empty()),
+            Step::DeleteList(_) | Step::DeletePin(_) if has_failed && is_written => Evidence::NeedsReading,
+            Step::DeleteList(id) => self.evidence_for_list(id),
+            Step::DeletePin(Pin { target: Pinned::Plain(rule), .. }) if self.could_take_needed_rule(rule) => {
+                unless(is_written)
             }
-        };
-        relies_on_belief.then(|| !written.contains(&address))
-    }
-
-    pub(super) fn is_unknown(&self, address: Ipv4Addr) -> bool {
-        let is_removable = self.observed.is_recorded(address)
-            || self.memory.ours.contains(&address)
-            || self.planner.prune.iter().any(|range| range.contains(&address));
-        !is_removable && self.cnf.desire(address).is_none() && !self.observed.is_foreign(address)
-    }
-
-    pub(super) fn goal(&self, address: Ipv4Addr) -> Goal<'a> {
-        let (paths, is_frozen) = match self.cnf.desire(address) {
-            None => return Goal::Nothing,
-            Some(Desire::Keep) => return Goal::AsItIs,
-            Some(Desire::Steer(paths)) => (paths, false),
-            Some(Desire::SteerIfUntouched(paths)) => (paths, true),
-        };
-        match paths.is_plain() {
-            true if is_frozen && self.observed.has_range_rule(address) => Goal::AsItIs,
-            true => Goal::Plain,
-            // An application that asks for more than this CNF can do must not cost another its rule.
-            false if self.observed.generation == Generation::ListsOnly => match self.cnf.has_plain_intent(address) {
-                true => Goal::Plain,
-                false => Goal::AsItIs,
-            },
-            false if is_frozen && !self.is_on_its_way(address, paths.entries()) => Goal::AsItIs,
-            false => Goal::Ranges(paths.entries()),
+            // The rules that take over from this one must be there. Deleting other leftovers does not touch them.
+            Step::DeletePin(Pin { target: Pinned::Range(..), .. }) if self.goal(address) != Goal::Nothing => {
+                unless(since_reading.added.contains(&address))
+            }
+            // If the rule has gone meanwhile, this claim would add one, perhaps for a table that it never had.
+            Step::AddPin(Pinned::Range(slot, _))
+                if purpose == Purpose::Evict && self.observed.slots[&slot].table.is_none() =>
+            {
+                unless(is_written)
+            }
+            Step::AddToList | Step::AddPin(_) | Step::DeletePin(_) => Evidence::NotNeeded,
         }
     }
 
-    fn is_unsupported(&self, address: Ipv4Addr) -> bool {
-        self.observed.generation == Generation::ListsOnly && self.cnf.desire(address) != Some(&Desire::Keep)
+    fn evidence_for_list(&mut self, id: ListId) -> Evidence {
+        if let Some(&known) = self.list_evidence.get(&id) {
+            return known;
+        }
+        let list = self.observed.list(id);
+        let is_harmless = self.observed.generation == Generation::Uci
+            && list.name.is_ours()
+            && !list.addresses.iter().any(|&address| self.could_take_needed_rule(PlainRule { address, priority: 0 }));
+        let evidence = if is_harmless {
+            Evidence::NotNeeded
+        } else if list.addresses.iter().any(|address| self.planner.since_reading.written.contains(address)) {
+            Evidence::NeedsReading
+        } else {
+            Evidence::InLastReading
+        };
+        self.list_evidence.insert(id, evidence);
+        evidence
     }
 
-    /// Whether deleting the pin, or a list, could take a rule that must stay.
-    fn is_at_stake(&self, pin: Pin) -> bool {
-        let (observed, address) = (self.observed, pin.address);
-        let must_keep_a_rule = self.cnf.desire(address).is_some() || observed.is_foreign(address);
-        self.memory.survivors.contains(&address)
-            || observed.lowest_at_risk(pin).is_some()
-            || must_keep_a_rule && observed.taken_by(pin).is_some()
+    /// Whether deleting the pin, or a list, could take a rule that must stay if the kernel is not as observed.
+    fn could_take_needed_rule(&self, pin: PlainRule) -> bool {
+        let must_keep_a_rule = self.goal(pin.address) != Goal::Nothing || self.observed.is_foreign(pin.address);
+        self.observed.lowest_at_risk(pin).is_some() || must_keep_a_rule && self.observed.taken_by(pin).is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! What an address needs done about its plain rules: those that send all of its traffic to table 40.
+//! The steps for an address's plain rules: those that send all of its traffic to table 40.
 //!
 //! Deleting a list takes the lowest rule of each address in it, so a list of ours stays while any of its addresses
 //! needs its rule. An address leaves alone: a second record claims that very rule, and is deleted.
@@ -8,168 +8,183 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use super::{
     next_step::{Goal, Need, Plan, Purpose, Step},
     observed::{ListId, Observed},
+    ranges::Difference,
 };
-use crate::model::{Generation, Pin};
+use crate::model::{Generation, Pinned, PlainRule};
 
 /// Where pins go: ahead of the ranges' slots and strongSwan's rule, and below the priorities that mwan3 wipes.
-pub const HOME: u32 = 100;
-const STRONGSWAN: u32 = 220;
+pub const PIN_PRIORITY: u32 = 100;
+const STRONGSWAN_PRIORITY: u32 = 220;
 
-/// The plain rules and records of one address. Priorities are lowest first.
-pub struct Entry {
+/// The plain rules and records of one address. Rules and pins are given by their priorities, lowest first.
+pub struct PlainState {
     pub address: Ipv4Addr,
     pub rules: Vec<u32>,
     pins: Vec<u32>,
     /// The pins that can be deleted without taking a rule that is not plain.
-    loose_pins: Vec<u32>,
+    deletable_pins: Vec<u32>,
     lists: Vec<ListId>,
-    /// Where its pin goes. The kernel would add none beside someone else's rule for the address.
-    home: u32,
-    alone: bool,
+    /// Where its pin goes. The kernel would add no rule beside someone else's for the address.
+    pin_priority: u32,
+    avoid_shared_lists: bool,
 }
 
-impl Entry {
-    pub fn new(observed: &Observed, address: Ipv4Addr, alone: bool) -> Self {
+impl PlainState {
+    pub fn new(observed: &Observed, address: Ipv4Addr, avoid_shared_lists: bool) -> Self {
         let pins = observed.pins(address);
-        let is_loose = |&priority: &u32| observed.takes_only_plain(Pin { address, priority }, 1);
+        let is_deletable = |&priority: &u32| observed.takes_only_plain(PlainRule { address, priority }, 1);
         let is_free = |priority: &u32| observed.theirs_for(address).all(|rule| rule.priority != *priority);
         Self {
             address,
             rules: observed.rules(address),
-            loose_pins: pins.iter().copied().filter(is_loose).collect(),
+            deletable_pins: pins.iter().copied().filter(is_deletable).collect(),
             pins,
             lists: observed.lists_naming(address),
-            home: (HOME..u32::MAX).find(is_free).unwrap_or(HOME),
-            alone,
+            pin_priority: (PIN_PRIORITY..u32::MAX).find(is_free).unwrap_or(PIN_PRIORITY),
+            avoid_shared_lists,
         }
     }
 
-    fn at(&self, priority: u32) -> Pin {
-        Pin { address: self.address, priority }
+    fn at(&self, priority: u32) -> PlainRule {
+        PlainRule { address: self.address, priority }
     }
 
-    fn pin(&self, priority: u32) -> Step {
-        Step::Pin(self.at(priority))
+    fn add_pin(&self, priority: u32) -> Step {
+        Step::AddPin(Pinned::Plain(self.at(priority)))
     }
 
-    fn unpin(&self, priority: u32) -> Step {
-        Step::Unpin(self.at(priority))
-    }
-
-    /// A pin at 0 is never lost in this sense: like a list, it stands for whichever rule is lowest.
-    fn lost_pin(&self) -> Option<u32> {
-        self.loose_pins.iter().copied().find(|pin| *pin > 0 && !self.rules.contains(pin))
+    /// A pin at 0 does not count: like a list, it stands for whichever rule is lowest.
+    fn pin_without_rule(&self) -> Option<u32> {
+        self.deletable_pins.iter().copied().find(|pin| *pin > 0 && !self.rules.contains(pin))
     }
 }
 
 impl Plan<'_> {
-    /// Until the address has a plain rule with a record.
-    pub(super) fn establish(&mut self, entry: &Entry) -> Option<Need> {
-        let Some(&lowest) = entry.rules.first() else { return Some(self.steer(entry)) };
-        let has_record = !entry.lists.is_empty()
-            || entry.pins.iter().any(|pin| *pin == 0 || entry.rules.contains(pin))
-            || self.observed.is_foreign(entry.address);
-        (!has_record).then(|| (Purpose::Adopt, self.claim(entry, lowest)))
+    /// The next step towards a plain rule with a record.
+    pub(super) fn add_plain_rule(&self, state: &PlainState) -> Option<Need> {
+        let Some(&lowest) = state.rules.first() else { return Some(self.steer(state)) };
+        let has_record = !state.lists.is_empty()
+            || state.pins.iter().any(|pin| *pin == 0 || state.rules.contains(pin))
+            || self.observed.is_foreign(state.address);
+        (!has_record).then(|| (Purpose::Adopt, self.claim(state, lowest)))
     }
 
-    pub(super) fn tidy(&mut self, entry: &Entry) -> Option<Need> {
-        if self.upstreams_list(entry).is_some() || self.observed.is_foreign(entry.address) {
-            return self.take_over(entry);
+    /// The next step towards just one plain rule, well placed and in a record of ours.
+    pub(super) fn tidy(&mut self, state: &PlainState) -> Option<Need> {
+        if self.upstreams_list(state).is_some() || self.observed.is_foreign(state.address) {
+            return self.take_over(state);
         }
-        let is_well_placed = |&priority: &u32| priority < STRONGSWAN && Some(priority) > self.observed.exception;
-        let step = if let Some(pin) = entry.lost_pin() {
-            entry.unpin(pin)
-        } else if entry.rules.len() == 1 && entry.rules.iter().all(is_well_placed) {
+        let is_well_placed = |priority: u32| {
+            let is_alone = self.observed.theirs_for(state.address).all(|rule| rule.priority != priority);
+            priority < STRONGSWAN_PRIORITY && Some(priority) > self.observed.exception && is_alone
+        };
+        let step = if let Some(pin) = state.pin_without_rule() {
+            self.delete_pin(state, pin)
+        } else if matches!(state.rules[..], [only] if is_well_placed(only)) {
             return None;
-        } else if !entry.pins.contains(&entry.home) {
-            entry.pin(entry.home)
+        } else if !state.pins.contains(&state.pin_priority) {
+            state.add_pin(state.pin_priority)
         } else {
-            let &extra = entry.rules.iter().find(|&&priority| priority != entry.home)?;
-            if entry.pins.contains(&extra) { entry.unpin(extra) } else { entry.pin(extra) }
+            let &extra = state.rules.iter().find(|&&priority| priority != state.pin_priority)?;
+            if state.pins.contains(&extra) { self.delete_pin(state, extra) } else { state.add_pin(extra) }
         };
         Some((Purpose::Tidy, step))
     }
 
-    /// Before upstream's list is deleted, the address gets a rule that will survive, and a record to mark it ours.
-    pub(super) fn take_over(&mut self, entry: &Entry) -> Option<Need> {
-        let list = self.upstreams_list(entry).filter(|_| !self.observed.has_range_rule(entry.address))?;
-        let step = if let Some(pin) = entry.lost_pin() {
-            entry.unpin(pin)
-        } else if !entry.rules.is_empty() && entry.rules.len() <= self.mentions(list).get(&entry.address).copied()? {
-            let is_free =
-                |&it: &u32| !entry.rules.contains(&it) && self.observed.lowest_at_risk(entry.at(it)).is_none();
-            entry.pin((entry.home..u32::MAX).find(is_free)?)
-        } else if !entry.rules.is_empty() && entry.pins.is_empty() && !self.observed.is_foreign(entry.address) {
-            entry.pin(*entry.rules.last()?)
+    /// Before upstream's list is deleted, the address gets a rule that will outlast it, and a record to mark it ours.
+    pub(super) fn take_over(&mut self, state: &PlainState) -> Option<Need> {
+        let list = self.upstreams_list(state).filter(|_| self.has_only_plain_rules(state.address))?;
+        let taken = self.mentions(list).get(&state.address).copied()?;
+        let step = if let Some(pin) = state.pin_without_rule() {
+            self.delete_pin(state, pin)
+        } else if !state.rules.is_empty() && state.rules.len() <= taken {
+            let is_free = |&priority: &u32| {
+                !state.rules.contains(&priority) && self.observed.lowest_at_risk(state.at(priority)).is_none()
+            };
+            state.add_pin((state.pin_priority..u32::MAX).find(is_free)?)
+        } else if !state.rules.is_empty() && state.pins.is_empty() && !self.observed.is_foreign(state.address) {
+            state.add_pin(*state.rules.last()?)
         } else {
-            return self.delete_a_list(entry, Purpose::TakeOver);
+            return self.delete_a_list(state, Purpose::TakeOver);
         };
         Some((Purpose::TakeOver, step))
     }
 
-    /// Until the address has no plain rule or record of ours.
-    pub(super) fn remove_plain(&mut self, entry: &Entry) -> Option<Need> {
-        if self.observed.is_foreign(entry.address) {
-            return self.leave_to_its_owner(entry);
+    /// The next step towards no plain rule or record of ours.
+    pub(super) fn remove_plain_rule(&mut self, state: &PlainState) -> Option<Need> {
+        if self.observed.is_foreign(state.address) {
+            return self.leave_to_its_owner(state);
         }
-        if let Some(&pin) = entry.loose_pins.last() {
-            let taken = self.observed.taken_by(entry.at(pin)).map(|rule| rule.priority);
-            let is_last_record = entry.pins.len() == 1 && entry.lists.is_empty();
+        if let Some(&pin) = state.deletable_pins.last() {
+            let taken = self.observed.taken_by(state.at(pin)).map(|rule| rule.priority);
+            let is_last_record = state.pins.len() == 1 && state.lists.is_empty();
             // The last record goes with the last rule, or a crash would leave a rule of no known owner.
-            return Some(match entry.rules.iter().rfind(|&&priority| Some(priority) != taken) {
-                Some(&other) if is_last_record => (Purpose::Evict, entry.pin(other)),
-                _ => (Purpose::Remove, entry.unpin(pin)),
+            return Some(match state.rules.iter().rfind(|&&priority| Some(priority) != taken) {
+                Some(&other) if is_last_record => (Purpose::Evict, state.add_pin(other)),
+                _ => (Purpose::Remove, self.delete_pin(state, pin)),
             });
         }
-        let by_list = self.delete_a_list(entry, Purpose::Remove);
-        by_list.or_else(|| Some((Purpose::Evict, self.claim(entry, *entry.rules.last()?))))
+        let by_list = self.delete_a_list(state, Purpose::Remove);
+        by_list.or_else(|| Some((Purpose::Evict, self.claim(state, *state.rules.last()?))))
     }
 
-    fn steer(&mut self, entry: &Entry) -> Need {
+    /// The address has no plain rule. Records that have lost theirs go first, since a name is not used twice.
+    fn steer(&self, state: &PlainState) -> Need {
         let observed = self.observed;
-        let is_bare = |&address: &Ipv4Addr| {
-            !observed.has_rule(address) && observed.lowest_at_risk(Pin { address, priority: 0 }).is_none()
+        let has_nothing_to_lose = |&address: &Ipv4Addr| {
+            !observed.has_plain_rule(address) && observed.lowest_at_risk(PlainRule { address, priority: 0 }).is_none()
         };
-        let lost_every_rule = |&&id: &&ListId| !entry.alone && observed.list(id).addresses.iter().all(is_bare);
+        let has_lost_every_rule =
+            |&&id: &&ListId| !state.avoid_shared_lists && observed.list(id).addresses.iter().all(has_nothing_to_lose);
         let fits_a_list =
-            entry.lists.is_empty() && entry.pins.is_empty() && observed.theirs_for(entry.address).count() == 0;
-        if let Some(&pin) = entry.loose_pins.first() {
-            (Purpose::Restore, entry.unpin(pin))
-        } else if let Some(&list) = entry.lists.iter().find(lost_every_rule) {
+            state.lists.is_empty() && state.pins.is_empty() && observed.theirs_for(state.address).next().is_none();
+        if let Some(&pin) = state.deletable_pins.first() {
+            (Purpose::Restore, self.delete_pin(state, pin))
+        } else if let Some(&list) = state.lists.iter().find(has_lost_every_rule) {
             (Purpose::Restore, Step::DeleteList(list))
         } else if fits_a_list && self.list_room(Purpose::Steer) > 0 {
             (Purpose::Steer, Step::AddToList)
         } else {
-            (Purpose::Steer, entry.pin(entry.home))
+            (Purpose::Steer, state.add_pin(state.pin_priority))
         }
     }
 
     /// Someone else's record gives the address a plain rule: ours go if that leaves it one.
-    fn leave_to_its_owner(&mut self, entry: &Entry) -> Option<Need> {
-        if self.upstreams_list(entry).is_some() && !self.observed.has_range_rule(entry.address) {
-            return self.take_over(entry);
+    fn leave_to_its_owner(&mut self, state: &PlainState) -> Option<Need> {
+        if self.upstreams_list(state).is_some() && self.has_only_plain_rules(state.address) {
+            return self.take_over(state);
         }
-        let spare = |&&pin: &&u32| entry.rules.len() != 1 || self.observed.taken_by(entry.at(pin)).is_none();
-        match entry.loose_pins.iter().rfind(spare) {
-            Some(&pin) => Some((Purpose::Remove, entry.unpin(pin))),
-            None => self.delete_a_list(entry, Purpose::Remove),
+        let is_spare = |&&pin: &&u32| state.rules.len() != 1 || self.observed.taken_by(state.at(pin)).is_none();
+        match state.deletable_pins.iter().rfind(is_spare) {
+            Some(&pin) => Some((Purpose::Remove, self.delete_pin(state, pin))),
+            None => self.delete_a_list(state, Purpose::Remove),
         }
     }
 
-    fn upstreams_list(&self, entry: &Entry) -> Option<ListId> {
-        entry.lists.iter().copied().find(|&id| !self.observed.list(id).name.is_ours())
+    /// If it has others, deleting its lowest plain rule could uncover one of those.
+    fn has_only_plain_rules(&self, address: Ipv4Addr) -> bool {
+        !self.observed.has_range_rule(address) && !self.observed.doubtful.contains_key(&address)
+    }
+
+    fn upstreams_list(&self, state: &PlainState) -> Option<ListId> {
+        state.lists.iter().copied().find(|&id| !self.observed.list(id).name.is_ours())
+    }
+
+    fn delete_pin(&self, state: &PlainState, priority: u32) -> Step {
+        Step::DeletePin(self.observed.pin_of(state.at(priority)))
     }
 
     /// A record for a rule that is there already. At priority 0 one list claims many, since adding changes nothing.
-    fn claim(&self, entry: &Entry, priority: u32) -> Step {
-        let by_list = priority == 0 && self.observed.generation == Generation::Uci && !entry.alone;
-        if by_list { Step::AddToList } else { entry.pin(priority) }
+    fn claim(&self, state: &PlainState, priority: u32) -> Step {
+        let by_list = priority == 0 && self.observed.generation == Generation::Uci && !state.avoid_shared_lists;
+        if by_list { Step::AddToList } else { state.add_pin(priority) }
     }
 
-    fn delete_a_list(&mut self, entry: &Entry, purpose: Purpose) -> Option<Need> {
+    fn delete_a_list(&mut self, state: &PlainState, purpose: Purpose) -> Option<Need> {
         let observed = self.observed;
-        let is_allowed = |list| !entry.alone || observed.list(list).addresses.iter().all(|&it| it == entry.address);
-        let &list = entry.lists.iter().find(|&&list| is_allowed(list) && self.is_deletable(list))?;
+        let is_shared = |list| observed.list(list).addresses.iter().any(|&address| address != state.address);
+        let mut allowed = state.lists.iter().filter(|&&list| !state.avoid_shared_lists || !is_shared(list));
+        let &list = allowed.find(|&&list| self.is_deletable(list))?;
         Some((purpose, Step::DeleteList(list)))
     }
 
@@ -198,18 +213,27 @@ impl Plan<'_> {
 
     /// Whether the address may lose this many of its lowest rules to the deletion of a list.
     fn can_spare(&self, address: Ipv4Addr, taken: usize, is_upstreams: bool) -> bool {
-        let (observed, rules) = (self.observed, self.observed.rules(address));
-        let (is_foreign, keeps_one) = (observed.is_foreign(address), rules.len() > taken);
-        let may_go = |ranges| self.is_plain_next(address, &rules, ranges) && keeps_one == is_foreign;
-        observed.takes_only_plain(Pin { address, priority: 0 }, taken)
-            && match self.goal(address) {
-                _ if rules.is_empty() => true,
-                Goal::Nothing => may_go(&[]),
-                Goal::Ranges(ranges) => self.complete(address, ranges).is_ok() && may_go(ranges),
-                Goal::Plain | Goal::AsItIs => {
-                    let is_marked_ours = is_foreign || !observed.pins(address).is_empty();
-                    is_upstreams && keeps_one && is_marked_ours && !observed.has_range_rule(address)
-                }
+        let observed = self.observed;
+        if self.is_unproven(address) || !observed.takes_only_plain(PlainRule { address, priority: 0 }, taken) {
+            return false;
+        }
+        let rules = observed.rules(address);
+        if rules.is_empty() {
+            return true;
+        }
+        let is_foreign = observed.is_foreign(address);
+        let keeps_one = rules.len() > taken;
+        // Someone else's address must keep a rule. Any other must keep none, since that rule would have no record.
+        let may_go = |difference: Difference| {
+            difference.first_incomplete.is_none() && difference.is_plain_rules_turn(&rules) && keeps_one == is_foreign
+        };
+        match self.goal(address) {
+            Goal::Nothing => may_go(self.compare(address, &[])),
+            Goal::Ranges(ranges) => may_go(self.compare(address, ranges)),
+            Goal::Plain | Goal::AsItIs | Goal::AtLeast(_) => {
+                let keeps_a_record = is_foreign || !observed.pins(address).is_empty();
+                is_upstreams && keeps_one && keeps_a_record && self.has_only_plain_rules(address)
             }
+        }
     }
 }

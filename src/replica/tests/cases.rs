@@ -16,7 +16,7 @@ fn a_new_address_with_ranges_costs_one_write_for_each() {
     let mut bench = Bench::steering(Uci, 0..3);
     bench.app(
         UPSTREAMS,
-        json!({"destinations": ["10.0.0.0/8", "192.168.0.0/16"], "excludedDestinations": ["10.1.0.0/16"]}),
+        json!({"destinations": ["10.0.0.0/8", "192.168.0.0/16"], "excludedDestinations": ["10.64.0.0/10"]}),
     );
     bench.settle();
     bench.want(3, true);
@@ -133,8 +133,9 @@ fn a_rule_for_another_table_in_a_departed_pods_place_shows_only_where_tables_are
         disguised.want(1, false);
         disguised.settle();
         disguised.add_lookalike(1, healthy.router.kernel.priorities(ip(1))[0]);
-        let replies =
-            |bench: &mut Bench| [wire::LISTS, wire::SINGLE_RULES, wire::KERNEL].map(|path| bench.get::<Value>(path));
+        let replies = |bench: &mut Bench| {
+            [wire::LISTS, wire::SINGLE_RULES, wire::KERNEL].map(|path| simulated::get::<Value>(&mut bench.router, path))
+        };
         assert_eq!(replies(&mut healthy) != replies(&mut disguised), lists_tables);
 
         disguised.restart();

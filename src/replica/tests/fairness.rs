@@ -50,7 +50,7 @@ fn a_quiet_application_is_steered_confirmed_and_deleted_beside_anothers_churn() 
         churn.bench.app(QUIET, json!({"destinations": ["10.0.0.0/8"]}));
         assert!(churn.run_until(seconds(10), is_confirmed), "{generation:?}");
         assert!(!churn.bench.steers(9000) && !churn.bench.report().overdue.contains_key(&key(QUIET)));
-        churn.bench.change(|world| world.begin_deleting(QUIET, spec(QUIET, json!({"destinations": ["10.0.0.0/8"]}))));
+        churn.bench.delete_app(QUIET);
         assert!(churn.run_until(seconds(5), is_confirmed), "{generation:?}");
         assert_eq!(churn.bench.router.kernel.rules_of(ip(9000)).count(), 0);
     }
@@ -96,6 +96,39 @@ fn beside_30_pods_replaced_a_second_a_quiet_pod_waits_at_most_10_times_the_floor
     assert!(waits[118] <= floor * 10, "p99 {:?}, floor {floor:?}", waits[118]);
 }
 
+fn ranges(count: u32) -> Value {
+    json!({"destinations": Vec::from_iter((0..count).map(|n| format!("172.20.{n}.0/24")))})
+}
+
+#[test]
+fn a_quiet_pod_waits_for_one_write_of_a_neighbour_and_not_for_all_of_its_rules() {
+    let mut bench = Bench::steering(Uci, 0..1);
+    bench.app("hog", ranges(64));
+    bench.settle();
+    (10..12).for_each(|n| bench.pod(n, &["hog"]));
+    bench.run_for(Duration::from_millis(100));
+    bench.actions.clear();
+    bench.want(1, true);
+    bench.run_until(seconds(5), |bench| bench.steers(1));
+    assert_eq!(bench.writes().len(), 2);
+}
+
+#[test]
+fn a_small_edit_is_confirmed_beside_a_fill_in_at_most_four_times_as_long_as_alone() {
+    let time_of_edit = |filled: u32| {
+        let mut bench = Bench::steering(Uci, 0..2);
+        bench.app("hog", json!({"destinations": ["10.0.0.0/8"]}));
+        (10..10 + filled).for_each(|n| bench.pod(n, &["hog"]));
+        bench.settle();
+        bench.app("hog", ranges(64));
+        bench.run_for(Duration::from_millis(500));
+        bench.app(UPSTREAMS, ranges(2));
+        bench.run_until(seconds(20), |bench| !bench.report().unconfirmed.contains(&key(UPSTREAMS))).unwrap()
+    };
+    let [alone, beside_fill] = [0, 20].map(time_of_edit);
+    assert!(beside_fill <= alone * 4, "{beside_fill:?} against {alone:?}");
+}
+
 #[test]
 fn removals_and_readings_get_their_turn_and_the_overload_is_reported() {
     let mut churn = Churn::new(File);
@@ -105,6 +138,7 @@ fn removals_and_readings_get_their_turn_and_the_overload_is_reported() {
     assert!(4 * removals >= bench.writes().len(), "{removals} of {}", bench.writes().len());
     assert!(bench.actions.contains(&Action::Read));
     assert!(bench.report().advice.overload.is_some() && bench.report().oldest_waiting.is_some());
+    assert_eq!(bench.report().delayed, [key(UPSTREAMS)].into());
     churn.bench.settle();
     let report = churn.bench.report();
     assert_eq!((report.advice.overload, report.stale, report.overdue.len()), (None, 0, 0));

@@ -1,9 +1,13 @@
 //! The machine against the lab's model of the CNF, through the real index and wire format, on a clock of its own.
 
 mod cases;
+mod changes;
+mod excuses;
 mod fairness;
-mod invariants;
-mod properties;
+mod limits;
+mod oracle;
+mod others;
+mod strict;
 
 use std::{
     collections::BTreeSet,
@@ -11,28 +15,30 @@ use std::{
     time::{Duration, Instant},
 };
 
-use invariants::Excuses;
+use excuses::Excuses;
 use lab::{
     cnf::{self, Generation::*, Router},
     ip,
 };
-use serde::de::DeserializeOwned;
+use oracle::Oracle;
 use serde_json::{Value, json};
 
 use super::{
-    Settings,
-    machine::{Action, Desired, Event, Machine, Outcome},
+    Desired, Settings,
+    machine::{Action, Event, Machine, Outcome},
 };
 use crate::{
-    cnf::wire,
+    cnf::{simulated, wire},
     index::Policy,
-    model::{self, Change, Generation, Life, Notice, Problem, QuickCheck, Reason, Report, Rule, Term, Write},
+    model::{self, Life, Notice, Pin, Pinned, Problem, QuickCheck, Reason, Report, Term, Write},
     world::{World, key},
 };
 
 /// The name of the first application, and so of upstream's list.
 const UPSTREAMS: &str = "web";
 const THEIRS: &str = "theirs";
+/// The number of the replica's own address.
+const OWN: u32 = 60_000;
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const READY: Life = Life { ready: true, restarts: 0 };
 
@@ -40,9 +46,11 @@ fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// Stands in for the driver: it carries out each action on the model, and holds every write to the invariants.
+/// Stands in for the driver: it carries out each action on the model, and checks every write.
 struct Bench {
     world: World,
+    oracle: Oracle,
+    is_paused: bool,
     router: Router,
     machine: Machine,
     settings: Settings,
@@ -63,12 +71,22 @@ fn desired(world: &World) -> Desired<'_> {
 
 /// The spec of an application that selects the pods with the label `NAME=in`.
 fn spec(name: &str, mut fields: Value) -> Value {
-    fields["podSelector"] = json!({"matchLabels": {"app": null, name: "in"}});
+    fields["podSelector"] = json!({"matchLabels": {"app": null, key(name).name(): "in"}});
     fields
 }
 
+/// The pod is in the namespace of its first application.
+fn pod_name(n: u32, application: &str) -> String {
+    format!("{}/pod-{n}", key(application).namespace())
+}
+
+fn put_pod(world: &mut World, n: u32, applications: &[&str]) -> model::Change {
+    let labels = Value::from_iter(applications.iter().map(|&name| (key(name).name().to_owned(), "in")));
+    world.pod(&pod_name(n, applications[0]), n, json!({"metadata": {"labels": labels}}))
+}
+
 fn machine(settings: &Settings, now: Instant) -> Machine {
-    Machine::new(key("cnf1-a"), Ipv4Addr::LOCALHOST.into(), settings.clone(), now)
+    Machine::new(key("cnf1-a"), ip(OWN).into(), settings.clone(), now)
 }
 
 impl Bench {
@@ -77,12 +95,15 @@ impl Bench {
         let settings = Settings {
             check_interval: CHECK_INTERVAL,
             prune: Vec::new(),
-            restore_routes: false,
+            max_rules_per_namespace: 10_000,
+            restore_routes: true,
             dry_run: false,
             counters,
         };
         let mut bench = Self {
             world: World::new(Policy::default()),
+            oracle: Oracle::default(),
+            is_paused: false,
             router: Router::new(generation, floor),
             machine: machine(&settings, now),
             settings,
@@ -107,9 +128,17 @@ impl Bench {
         bench
     }
 
-    /// As after a crash of the controller.
+    /// As after a crash of the controller: the index is built anew, and nothing is remembered.
     fn restart(&mut self) {
-        self.excuses.shared.clone().into_iter().for_each(|address| self.excuse_if_disguised(address));
+        self.world = World::new(Policy::default());
+        for (name, application) in &self.oracle.applications {
+            self.world
+                .app_with(name, json!({"metadata": {"generation": 2}, "spec": spec(name, application.fields.clone())}));
+        }
+        for (n, applications) in self.oracle.pods.values() {
+            put_pod(&mut self.world, *n, &Vec::from_iter(applications.iter().map(String::as_str)));
+        }
+        self.world.index.apply(model::Event::JustWoke(self.is_paused));
         self.machine = machine(&self.settings, self.now);
         self.tell(Event::Term(Some(Term { began: self.now })));
         self.tell(Event::Pod { life: READY, terminating: false });
@@ -120,7 +149,7 @@ impl Bench {
         self.notices.extend(self.machine.take_news().notices);
     }
 
-    fn change(&mut self, edit: impl FnOnce(&mut World) -> Change) {
+    fn change(&mut self, edit: impl FnOnce(&mut World) -> model::Change) {
         let change = edit(&mut self.world);
         change.cnfs.get(&key("cnf1")).into_iter().for_each(|change| self.tell(Event::Desire(change)));
         if change.pause {
@@ -129,16 +158,24 @@ impl Bench {
     }
 
     fn app(&mut self, name: &str, fields: Value) {
+        self.oracle.set_application(name, &fields);
         self.change(|world| world.app(name, spec(name, fields)));
     }
 
     /// The pod at the nth address, as a member of these applications.
     fn pod(&mut self, n: u32, applications: &[&str]) {
-        let labels = Value::from_iter(applications.iter().map(|&name| (name, "in")));
-        self.change(|world| match applications {
-            [] => world.remove_pod(&format!("pod-{n}")),
-            _ => world.pod(&format!("pod-{n}"), n, json!({"metadata": {"labels": labels}})),
-        });
+        let before = self.oracle.pods.get(&ip(n)).map(|(_, applications)| pod_name(n, &applications[0]));
+        self.oracle.set_pod(n, applications);
+        if !applications.is_empty() {
+            self.change(|world| put_pod(world, n, applications));
+        } else if let Some(name) = before {
+            self.change(|world| world.remove_pod(&name));
+        }
+    }
+
+    fn delete_app(&mut self, name: &str) {
+        let fields = self.oracle.applications.remove(name).unwrap().fields;
+        self.change(|world| world.begin_deleting(name, spec(name, fields)));
     }
 
     fn want(&mut self, n: u32, is_wanted: bool) {
@@ -146,6 +183,7 @@ impl Bench {
     }
 
     fn pause(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
         self.change(|world| world.index.apply(model::Event::JustWoke(is_paused)));
     }
 
@@ -157,23 +195,9 @@ impl Bench {
         self.router.kernel.steers(ip(n))
     }
 
-    fn get<T: DeserializeOwned>(&mut self, path: &str) -> Option<T> {
-        serde_json::from_str(&self.router.call("GET", path, "").body).ok()
-    }
-
-    fn kernel(&mut self) -> Vec<Rule> {
-        self.get::<wire::Kernel>(wire::KERNEL).unwrap().rules().unwrap()
-    }
-
     fn read(&mut self) -> Outcome {
         self.excuses.note_reading();
-        let lists = self.get(wire::LISTS).unwrap();
-        let generation = match self.router.generation {
-            Oldest => return Outcome::Read(wire::decode(Generation::ListsOnly, lists, Default::default(), Vec::new())),
-            File => Generation::File,
-            Uci => Generation::Uci,
-        };
-        Outcome::Read(wire::decode(generation, lists, self.get(wire::SINGLE_RULES).unwrap(), self.kernel()))
+        Outcome::Read(simulated::read(&mut self.router))
     }
 
     fn perform(&mut self, action: &Action) -> Outcome {
@@ -184,13 +208,13 @@ impl Bench {
             Action::Read => self.read(),
             Action::Write(write) => self.write(write),
             Action::QuickCheck { with_rules } => {
-                let routes = self.get::<wire::Routes>(wire::ROUTES).map(Into::into);
-                let rules = (*with_rules || routes.is_none()).then(|| self.kernel());
+                let routes = simulated::get::<wire::Routes>(&mut self.router, wire::ROUTES).map(Into::into);
+                let rules = (*with_rules || routes.is_none()).then(|| simulated::kernel(&mut self.router));
                 Outcome::QuickChecked(Some(QuickCheck { routes, rules }))
             }
-            Action::ReadRouteRecords => {
-                Outcome::RouteRecords(self.get::<wire::RouteRecords>(wire::ROUTE_RECORDS).unwrap().for_wan())
-            }
+            Action::ReadRouteRecords => Outcome::RouteRecords(
+                simulated::get::<wire::RouteRecords>(&mut self.router, wire::ROUTE_RECORDS).unwrap().for_wan(),
+            ),
             Action::PutRoute(record) => {
                 self.router.call("PUT", &wire::path_of(wire::ROUTE_RECORDS, &record.name), &record.json);
                 Outcome::Written
@@ -257,9 +281,8 @@ impl Bench {
 
     /// A rule for another table that the listing shows as a plain one.
     fn add_lookalike(&mut self, n: u32, priority: u32) {
-        if self.excuses.shared.insert(ip(n)) {
+        if !self.has_their_rule(ip(n)) {
             self.router.kernel.lookalikes.push((priority, ip(n)));
-            self.excuse_if_disguised(ip(n));
         }
     }
 

@@ -86,6 +86,9 @@ spec:
             {{- if ne (join "," $tables) "40" }}
             - --routing-tables={{ join "," $tables }}
             {{- end }}
+            {{- if and (hasKey .Values "maxRulesPerNamespace") (ne (int64 .Values.maxRulesPerNamespace) 10000) }}
+            - --max-rules-per-namespace={{ int64 .Values.maxRulesPerNamespace }}
+            {{- end }}
             {{- if eq (toString .Values.restoreRoutes) "false" }}
             - --restore-routes=false
             {{- end }}

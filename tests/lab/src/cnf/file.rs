@@ -34,7 +34,7 @@ impl Router {
             ("POST", None) if body["name"].is_null() => return (additions().collect(), Reply::text(500, CRASH)),
             ("POST", None) => {
                 return (
-                    self.create(store(move |router| router.file += &line), additions()),
+                    self.create(vec![store(move |router| router.file += &line)], additions()),
                     Reply::json(200, body.clone()),
                 );
             }

@@ -98,6 +98,11 @@ pub(super) fn field<'a>(body: &'a Value, name: &str) -> &'a str {
     body[name].as_str().unwrap_or("")
 }
 
+/// A reply always has `flag`. In the store it is set last, and so marks the record as whole.
+fn is_torn(record: &Value) -> bool {
+    record["flag"].is_null()
+}
+
 #[derive(Default)]
 pub struct Router {
     pub generation: Generation,
@@ -105,6 +110,9 @@ pub struct Router {
     pub routes: Routes,
     /// Whether a POST that is cut short has added its rules and not its record, or the other way round.
     pub records_last: bool,
+    /// Makes a POST store its record one field at a time, as uci does, so that one which is cut short tears it. The
+    /// fields are stored in turn, starting from this one.
+    pub tears_records: Option<usize>,
     /// As in a container that may not run `ip rule`.
     pub ignores_rules: bool,
     /// Whether the kernel's listing shows each rule's table, as it does with busybox and older iproute2.
@@ -142,9 +150,18 @@ impl Router {
         self.uci_lists.len() + self.file.lines().count() + self.single_rules.len()
     }
 
-    /// The addresses in records whose name passes the test.
+    /// The names of the single-rule records that lack fields. One that lacks even its name has an empty one.
+    pub fn torn_names(&self) -> Vec<&str> {
+        self.single_rules.iter().filter(|record| is_torn(record)).map(|record| field(record, "name")).collect()
+    }
+
+    /// The addresses in whole records whose name passes the test.
     pub fn recorded(&self, test: impl Fn(&str) -> bool) -> BTreeSet<Ipv4Addr> {
-        let singles = self.single_rules.iter().map(|rule| (field(rule, "name").into(), field(rule, "src").into()));
+        let singles = self
+            .single_rules
+            .iter()
+            .filter(|rule| !is_torn(rule))
+            .map(|rule| (field(rule, "name").into(), field(rule, "src").into()));
         let records = self.lists().into_iter().chain(singles).filter(|(name, _)| test(name));
         records.flat_map(|(_, iplist)| addresses(&iplist).collect::<Vec<_>>()).collect()
     }
@@ -234,9 +251,7 @@ impl Router {
         (Vec::new(), reply)
     }
 
-    pub(super) fn create(&self, record: Step, rules: impl Iterator<Item = Step>) -> Vec<Step> {
-        let mut steps: Vec<_> = rules.collect();
-        steps.insert(if self.records_last { steps.len() } else { 0 }, record);
-        steps
+    pub(super) fn create(&self, record: Vec<Step>, rules: impl Iterator<Item = Step>) -> Vec<Step> {
+        if self.records_last { rules.chain(record).collect() } else { record.into_iter().chain(rules).collect() }
     }
 }

@@ -15,6 +15,8 @@ use crate::listener::{HttpRequest, read_request};
 
 const BASE: &str = "/cgi-bin/luci/";
 const PRIVATE_CALLER: &str = "<h1>Forbidden</h1>Rejected request from RFC1918 IP to public server address";
+/// What storing one field takes, where records can be torn.
+const FIELD_TIME: Duration = Duration::from_micros(300);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
@@ -134,12 +136,15 @@ impl Connection<'_> {
         state.writing += writes;
         let (costs, records) = (state.options.costs, state.router.record_count());
         let delay = if request.is_write() { Duration::ZERO } else { state.options.read_delay };
+        let tears_records = state.router.tears_records.is_some();
         drop(state);
         let outcome = self.spend(costs.of_request(records) + delay).and_then(|()| {
             let (steps, reply) = self.state.lock().router.handle(&request.method, &request.path, &request.body);
             for step in steps {
                 if !matches!(step, Step::Store(_)) {
                     self.spend(costs.rule)?;
+                } else if tears_records {
+                    self.spend(FIELD_TIME)?;
                 }
                 self.state.lock().router.perform(step);
             }

@@ -30,7 +30,42 @@ fn view((name, iplist): &(String, String)) -> Value {
     if iplist.is_empty() { json!({"name": name}) } else { json!({"name": name, "iplist": iplist}) }
 }
 
+fn with_flag(record: &Value) -> Value {
+    let mut record = record.clone();
+    record["flag"] = false.into();
+    record
+}
+
 impl Router {
+    fn store_list(&self, list: Option<(String, String)>) -> Vec<Step> {
+        let Some((name, iplist)) = list.clone().filter(|_| self.tears_records.is_some()) else {
+            return vec![store(|router| router.uci_lists.extend(list))];
+        };
+        let store_addresses = move |router: &mut Router| {
+            if let Some((_, stored)) = router.uci_lists.last_mut() {
+                *stored = iplist;
+            }
+        };
+        vec![store(|router| router.uci_lists.push((name, String::new()))), store(store_addresses)]
+    }
+
+    fn store_rule(&self, record: Value) -> Vec<Step> {
+        let Some(first) = self.tears_records else { return vec![store(|router| router.single_rules.push(record))] };
+        let mut fields =
+            Vec::from_iter(["name", "src", "dst", "prio", "table"].into_iter().filter(|it| record[it].is_string()));
+        let count = fields.len();
+        fields.rotate_left(first % count);
+        let with_fields = |stored: usize| {
+            let partial = Value::from_iter(fields[..stored].iter().map(|&name| (name, record[name].clone())));
+            let so_far = if stored == count { record.clone() } else { partial };
+            store(move |router| match router.single_rules.last_mut() {
+                Some(last) if stored > 0 => *last = so_far,
+                _ => router.single_rules.push(so_far),
+            })
+        };
+        (0..=count).map(with_fields).collect()
+    }
+
     pub(super) fn uci_list(&self, method: &str, name: &str, body: &Value) -> Handled {
         let name = if method == "POST" { field(body, "name") } else { name };
         let (found, iplist) = (self.uci_lists.iter().find(|(known, _)| known == name), field(body, "iplist"));
@@ -57,7 +92,7 @@ impl Router {
                     Reply::json(if method == "POST" { 201 } else { 200 }, list.as_ref().map_or(Value::Null, view));
                 let mut steps = found.map(delete).unwrap_or_default();
                 let rules = addresses(iplist).map(Step::add);
-                steps.extend(self.create(store(|router| router.uci_lists.extend(list)), rules));
+                steps.extend(self.create(self.store_list(list), rules));
                 return (steps, reply);
             }
         };
@@ -75,8 +110,10 @@ impl Router {
                 .collect::<Vec<_>>()
         };
         let reply = match (method, found) {
-            ("GET", _) if name.is_empty() => Reply::json(200, json!({"rules": self.single_rules})),
-            ("GET", Some(record)) => Reply::json(200, record.clone()),
+            ("GET", _) if name.is_empty() => {
+                Reply::json(200, json!({"rules": Value::from_iter(self.single_rules.iter().map(with_flag))}))
+            }
+            ("GET", Some(record)) => Reply::json(200, with_flag(record)),
             ("GET", None) => Reply::message(404, format!("Cannot find rule[{name}]")),
             ("DELETE", Some(record)) => return (delete(record), Reply::message(200, "success")),
             ("DELETE", None) => Reply::message(404, format!("rule {name} is not defined")),
@@ -91,7 +128,7 @@ impl Router {
                     _ => (found.map(delete).unwrap_or_default(), Reply::json(200, record.clone())),
                 };
                 let rule = pattern_of(body).map(Step::AddRule);
-                steps.extend(self.create(store(|router| router.single_rules.push(record)), rule.into_iter()));
+                steps.extend(self.create(self.store_rule(record), rule.into_iter()));
                 return (steps, reply);
             }
         };

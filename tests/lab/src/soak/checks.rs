@@ -172,15 +172,20 @@ impl Soak {
         let (members, ways) = (self.model.members(cnf), self.model.policy.ways(&self.model.pods));
         let ours = router.recorded(|name| name.starts_with("sdewansync_"));
         let addresses: BTreeSet<_> = router.kernel.all().iter().map(source).chain(members.keys().copied()).collect();
-        let mut wrong = Vec::from_iter((members.is_empty() && router.record_count() > 0).then(|| "has records".into()));
+        let mut wrong = Vec::from_iter(
+            (members.is_empty() && router.record_count() > router.torn_names().len()).then(|| "has records".into()),
+        );
         for address in addresses {
             let (rules, applications) = (Vec::from_iter(router.kernel.rules_of(address)), members.get(&address));
             let flows = Flow::all_from(cnf, address);
             let wanted = flows.map(|flow| ways.get(&flow).copied().unwrap_or(MAIN_TABLE));
-            // At most one rule for each range that its applications name, and all of them ahead of strongSwan's.
-            let mut named: BTreeSet<_> =
-                applications.into_iter().flatten().flat_map(|it| [it.ranges.0, it.ranges.1]).flatten().collect();
-            let is_tidy = rules.iter().all(|it| it.priority < 220 && named.remove(&it.destination.unwrap_or(ALL)));
+            // One rule at most for a range, ahead of strongSwan's, and only for what some application steers there.
+            let mut ranges = BTreeSet::new();
+            let is_tidy = rules.iter().all(|rule| {
+                let range = rule.destination.unwrap_or(ALL);
+                let is_asked_for = applications.into_iter().flatten().any(|it| it.steers_part_of(range, rule.table));
+                rule.priority < 220 && is_asked_for && ranges.insert(range)
+            });
             if flows.map(|flow| router.kernel.table_for(address, flow.destination)) != wanted
                 || !is_tidy
                 || !ours.contains(&address)

@@ -181,6 +181,7 @@ fn heal(replica: &Replica) {
     replica.talk(None);
     let mut router = replica.router();
     router.refused.clear();
+    router.tears_records = Some(0);
     router.routes.add(WAN_TABLE, Route::default_by("net1"));
     router.routes.add(SECOND_TABLE, Route::default_by("net2"));
 }
@@ -190,7 +191,9 @@ fn delete_records(replica: &Replica) {
     replica.between_writes(|router| {
         router.kernel.flush(..);
         let lists = router.lists().into_iter().map(|(name, _)| format!("{LISTS}/{name}"));
-        let pins = router.single_rules.iter().map(|rule| format!("{SINGLE_RULES}/{}", rule["name"].as_str().unwrap()));
+        let names = router.single_rules.iter().filter_map(|rule| rule["name"].as_str());
+        let pins =
+            names.filter(|name| !router.torn_names().contains(name)).map(|name| format!("{SINGLE_RULES}/{name}"));
         lists.chain(pins).collect::<Vec<_>>().into_iter().for_each(|path| _ = router.call("DELETE", &path, ""));
     });
 }

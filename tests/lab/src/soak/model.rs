@@ -21,30 +21,26 @@ pub const SECONDARY_RANGE: &str = "10.244.4.0/24";
 const SECONDARY_OFFSET: u32 = 1024;
 pub const SECOND_TABLE: u32 = 2;
 
-const PRIVATE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 8);
-const BRANCH: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 20, 0, 0), 16);
-const OFFICE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 20, 1, 0), 24);
+/// Each is inside the one before. They are wide, since excluding a narrow range costs a pod dozens of rules.
+const OUTER: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(0, 0, 0, 0), 1);
+const MIDDLE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(64, 0, 0, 0), 2);
+const INNER: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(96, 0, 0, 0), 3);
 const SERVER: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 51, 100, 7), 32);
 /// One destination in each of the parts that those ranges cut the addresses into.
-pub const PROBES: [Ipv4Addr; 5] = [
-    Ipv4Addr::new(192, 0, 2, 1),
-    Ipv4Addr::new(10, 1, 0, 1),
-    Ipv4Addr::new(10, 20, 0, 1),
-    Ipv4Addr::new(10, 20, 1, 1),
-    SERVER.addr(),
-];
+pub const PROBES: [Ipv4Addr; 5] =
+    [Ipv4Addr::new(192, 0, 2, 1), Ipv4Addr::new(10, 1, 0, 1), MIDDLE.addr(), INNER.addr(), SERVER.addr()];
 
 /// Destinations, and the exclusions from them.
 pub type Ranges = (&'static [Ipv4Net], &'static [Ipv4Net]);
 pub const EVERYWHERE: Ranges = (&[ALL], &[]);
 pub const SOME_RANGES: [Ranges; 7] = [
     EVERYWHERE,
-    (&[ALL], &[PRIVATE]),
-    (&[ALL], &[OFFICE, SERVER]),
-    (&[PRIVATE], &[]),
-    (&[PRIVATE], &[BRANCH]),
-    (&[BRANCH, SERVER], &[OFFICE]),
-    (&[OFFICE], &[]),
+    (&[ALL], &[OUTER]),
+    (&[ALL], &[INNER]),
+    (&[OUTER], &[]),
+    (&[OUTER], &[MIDDLE]),
+    (&[MIDDLE, SERVER], &[INNER]),
+    (&[INNER], &[]),
 ];
 
 #[derive(Clone, PartialEq)]
@@ -98,6 +94,12 @@ impl Application {
 
     pub fn address_of(&self, pod: &Pod) -> Ipv4Addr {
         ip(pod.number + if self.secondary { SECONDARY_OFFSET } else { 0 })
+    }
+
+    /// Whether it sends some of the range to this table.
+    pub fn steers_part_of(&self, range: Ipv4Net, table: u32) -> bool {
+        let holds_it = |ranges: &[Ipv4Net]| ranges.iter().any(|it| it.contains(&range));
+        self.table == table && holds_it(self.ranges.0) && !holds_it(self.ranges.1)
     }
 
     /// The prefix length of the range by which it steers this destination, if it does.

@@ -90,7 +90,7 @@ mod tests {
         soak::model::{Application, Pod, SOME_RANGES},
     };
 
-    /// What the checks make of a pod that is to steer all but 10.0.0.0/8, if the CNF's rules go through this story.
+    /// What the checks make of a pod that is to steer all but 0.0.0.0/1, if the CNF's rules go through this story.
     fn forbidden_turns(story: impl FnOnce(&mut Kernel)) -> Vec<(String, u32)> {
         let pod = Pod { namespace: "default", number: 1, label: "web", gated: false, finished: false };
         let (cnf, namespace, ranges) = ("cnf1", Some("default"), SOME_RANGES[1]);
@@ -107,12 +107,13 @@ mod tests {
 
     #[test]
     fn a_third_way_and_a_gap_are_found_and_the_right_order_is_not() {
-        let exclude =
-            |kernel: &mut Kernel| kernel.insert(ip(1).into(), "10.0.0.0/8".parse().ok(), MAIN_TABLE, Some(168));
-        let steer = |kernel: &mut Kernel| kernel.add(ip(1), Some(184));
-        assert_eq!(forbidden_turns(|kernel| _ = (exclude(kernel), steer(kernel))), []);
-        assert!(forbidden_turns(|kernel| _ = (steer(kernel), exclude(kernel))).contains(&("10.1.0.1".into(), 40)));
-        let gap = forbidden_turns(|kernel| _ = (exclude(kernel), steer(kernel), kernel.remove(ip(1), None)));
+        let steer = |kernel: &mut Kernel| kernel.insert(ip(1).into(), "128.0.0.0/1".parse().ok(), WAN_TABLE, Some(182));
+        assert_eq!(forbidden_turns(steer), []);
+        assert!(forbidden_turns(|kernel| kernel.add(ip(1), Some(184))).contains(&("10.1.0.1".into(), 40)));
+        let gap = forbidden_turns(|kernel| {
+            steer(kernel);
+            kernel.remove(ip(1), None);
+        });
         assert!(gap.contains(&("192.0.2.1".into(), MAIN_TABLE)));
     }
 }
