@@ -3,12 +3,14 @@
 set -eu
 folder=$PWD
 name=sdewan-node-$$
+handed_down=/sys/fs/cgroup/cgroup.subtree_control
+# The cgroup v2 controllers that the root hands down only for the node's sake. systemd leaves out those it has no use for.
+borrowed=
 
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
   # A v2 cgroup that has processes cannot hand controllers down, so the node's cannot lie below our own.
   for controller in cpu cpuset memory pids; do
-    grep -qw $controller /sys/fs/cgroup/cgroup.subtree_control ||
-      { echo "the root cgroup does not hand down $controller" >&2; exit 1; }
+    grep -qw $controller "$handed_down" || borrowed="$borrowed $controller"
   done
   hierarchies=
   cgroups=/sys/fs/cgroup/$name
@@ -25,9 +27,19 @@ clean_up() {
       sleep 0.1
     done
   done
+  # The kernel refuses this if something else has come to use the controller meanwhile.
+  for controller in $borrowed; do echo "-$controller" >"$handed_down" 2>/dev/null || true; done
   rm -rf "$folder"
 }
 trap clean_up EXIT
+
+for controller in $borrowed; do
+  echo "+$controller" >"$handed_down" || {
+    echo "the root cgroup cannot hand down $controller; run the node's tests on the host and not in a container," \
+      "and see that /sys/fs/cgroup/cgroup.controllers lists it" >&2
+    exit 1
+  }
+done
 
 for cgroup in $cgroups; do
   mkdir "$cgroup"
