@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if cli::is_closed_pipe(&error) => failure,
         Err(error) => {
-            eprintln!("error: {}", text::joined(format!("{error:#}").lines().map(text::printable), "\n  "));
+            cli::warn(&format!("error: {}", text::joined(format!("{error:#}").lines().map(text::printable), "\n  ")));
             failure
         }
     }

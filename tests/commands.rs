@@ -107,3 +107,14 @@ fn in_a_pipe_help_has_each_flag_on_one_line() {
     let line = help.lines().find(|line| line.contains("--file <PATH>  ")).unwrap();
     assert!(line.ends_with("[env: SDEWAN_SYNC_FILE=]"), "{help}");
 }
+
+#[test]
+fn no_command_aborts_because_its_output_is_closed() {
+    let waits = ["wait", "--file=/absent", "--timeout=50ms", "--fail-open"];
+    for (arguments, code) in [(&waits[..], 0), (&["apply", "-f", "/absent"], 1), (&["diff", "-f", "/absent"], 2)] {
+        let (reader, closed) = std::io::pipe().unwrap();
+        drop(reader);
+        let status = program().command(arguments).stdout(closed.try_clone().unwrap()).stderr(closed).status();
+        assert_eq!(status.unwrap().code(), Some(code), "{arguments:?}");
+    }
+}

@@ -35,8 +35,8 @@ spec:
     - jsonPath: .status.cnf
       name: CNF
       type: string
-    - description: Steered of selected
-      jsonPath: .status.pods
+    - description: Steered of selected, without finished pods
+      jsonPath: .status.livePods
       name: Pods
       type: string
     - description: Whether the routing table has a route
@@ -87,9 +87,12 @@ spec:
                   traffic to these is steered. Left out, all traffic is. One to 64;
                   each costs a rule for every pod.
                 items:
-                  maxLength: 18
-                  pattern: ^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$
+                  maxLength: 253
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be an IPv4 range or address, such as 10.20.0.0/16;
+                      IPv6 and host names are not steered
+                    rule: self.matches('^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$')
                 maxItems: 64
                 minItems: 1
                 nullable: true
@@ -98,9 +101,12 @@ spec:
                 description: Ranges inside the destinations that this application
                   does not steer. Another application still may. At most 64.
                 items:
-                  maxLength: 18
-                  pattern: ^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$
+                  maxLength: 253
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be an IPv4 range or address, such as 10.20.0.0/16;
+                      IPv6 and host names are not steered
+                    rule: self.matches('^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$')
                 maxItems: 64
                 nullable: true
                 type: array
@@ -165,6 +171,7 @@ spec:
                         example.com/tier
                       rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               network:
                 description: A Multus or Nodus network, as `name` or `namespace/name`.
                   The pods' addresses on it are steered in place of their primary
@@ -235,6 +242,7 @@ spec:
                         example.com/tier
                       rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               podSelector:
                 description: The application's pods, by label. `{}` selects every
                   pod. Left out, it selects none and status says so.
@@ -297,6 +305,7 @@ spec:
                         example.com/tier
                       rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               routingTable:
                 description: The CNF's routing table for this traffic, 40 if left
                   out. It must be one of the controller's --routing-tables.
@@ -402,6 +411,10 @@ spec:
                   - reason
                   type: object
                 type: array
+              livePods:
+                description: The same, without the pods that have finished.
+                nullable: true
+                type: string
               memberPods:
                 description: How many of the selected pods have an address to steer.
                 format: int64
@@ -462,6 +475,37 @@ spec:
                     description: Whether the application may select pods in its own
                       namespace only.
                     type: boolean
+                  flags:
+                    description: The controller's flags that decide which pods are
+                      steered. `diff` and `apply` read them.
+                    nullable: true
+                    properties:
+                      cnfNamespaces:
+                        description: --cnf-namespaces.
+                        items:
+                          type: string
+                        type: array
+                      crossNamespace:
+                        description: '--cross-namespace: `any`, `cnf-namespace` or
+                          `none`.'
+                        type: string
+                      routingTables:
+                        description: --routing-tables.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                      secondaryCidrs:
+                        description: --secondary-cidrs.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - cnfNamespaces
+                    - crossNamespace
+                    - routingTables
+                    - secondaryCidrs
+                    type: object
                   secondaryCidrs:
                     description: The ranges in which addresses on spec.network count.
                     items:
@@ -543,6 +587,25 @@ spec:
                       description: Why it is failing, in one word.
                       nullable: true
                       type: string
+                    routes:
+                      description: Its routes in the application's table, if they
+                        are known and at most 100.
+                      nullable: true
+                      properties:
+                        destinations:
+                          description: The ranges that it has routes for, with adjacent
+                            ones joined.
+                          items:
+                            type: string
+                          type: array
+                        table:
+                          description: The routing table's number.
+                          format: int64
+                          type: integer
+                      required:
+                      - destinations
+                      - table
+                      type: object
                     state:
                       description: '`InSync`, `Syncing` or `Failing`.'
                       type: string

@@ -5,10 +5,10 @@ mod spec;
 mod status;
 
 use kube::CustomResourceExt;
-pub use spec::{LABEL_KEY, LabelSelector, SdewanApplication, Spec};
+pub use spec::{LABEL_KEY, LabelSelector, NETWORK, SdewanApplication, Spec};
 pub use status::{
-    Condition, ExcludedPod, LISTED_PODS, Member, Note, OtherRecord, ReplicaState, ReplicaStatus, State, Status,
-    StatusPolicy,
+    Condition, ExcludedPod, Flags, LISTED_PODS, Member, Note, OtherRecord, ReplicaState, ReplicaStatus, State, Status,
+    StatusPolicy, TableRoutes,
 };
 
 pub use crate::text::object_name;

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use super::{LabelSelector, Spec, spec::MOST_RANGES};
 use crate::{
     model::{self, Problem, Reason, Requirement, Scope, Selector, Table, Traffic},
-    text::excerpt,
+    text::{excerpt, joined, some_of},
 };
 
 fn invalid(message: impl Into<String>) -> Problem {
@@ -25,18 +25,26 @@ fn range(text: &str) -> Option<Ipv4Net> {
     Ipv4Net::new(address.parse::<Ipv4Addr>().ok()?, length).ok()
 }
 
-fn ranges(field: &str, texts: &[String]) -> Result<Vec<Ipv4Net>, Problem> {
-    if texts.len() > MOST_RANGES {
-        return Err(invalid(format!("spec.{field} has over {MOST_RANGES} ranges. Merge them into wider ones.")));
-    }
-    let parse = |text: &String| {
-        let fault = || format!("spec.{field}: \"{}\" is no IPv4 range, such as 10.20.0.0/16.", excerpt(text, 40));
-        range(text).map(|range| range.trunc()).ok_or_else(|| invalid(fault()))
-    };
-    let mut ranges = texts.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+fn ranges(texts: &Option<Vec<String>>) -> Vec<Ipv4Net> {
+    let mut ranges: Vec<_> = texts.iter().flatten().filter_map(|text| range(text)).map(|range| range.trunc()).collect();
     ranges.sort_unstable();
     ranges.dedup();
-    Ok(ranges)
+    ranges
+}
+
+/// Names every entry of the list that is no range.
+fn fault_of_ranges(field: &str, texts: &Option<Vec<String>>) -> Option<String> {
+    let texts = texts.as_deref()?;
+    if texts.len() > MOST_RANGES {
+        return Some(format!("spec.{field} has over {MOST_RANGES} ranges. Merge them into wider ones."));
+    }
+    let bad = texts.iter().filter(|text| range(text).is_none());
+    let bad = joined(bad.map(|text| format!("\"{}\"", excerpt(text, 80))), ", ");
+    (!bad.is_empty()).then(|| {
+        format!(
+            "spec.{field} takes IPv4 ranges or addresses, such as 10.20.0.0/16, and no IPv6 or host names. Correct {bad}."
+        )
+    })
 }
 
 impl LabelSelector {
@@ -56,7 +64,7 @@ impl Spec {
             purpose: self.cnf_purpose.clone(),
             scope: self.scope(),
             traffic: self.traffic().map(Arc::new),
-            advice: self.host_bits(),
+            advice: self.advice(),
         }
     }
 
@@ -85,14 +93,20 @@ impl Spec {
     }
 
     fn traffic(&self) -> Result<Traffic, Problem> {
-        let mut traffic = Traffic::default();
-        if let Some(texts) = &self.destinations {
-            traffic.destinations = ranges("destinations", texts)?;
+        let mut faults = Vec::from_iter(fault_of_ranges("destinations", &self.destinations));
+        faults.extend(fault_of_ranges("excludedDestinations", &self.excluded_destinations));
+        let mut traffic = Traffic { excluded: ranges(&self.excluded_destinations), ..Traffic::default() };
+        if self.destinations.is_some() {
+            traffic.destinations = ranges(&self.destinations);
         }
-        traffic.excluded = ranges("excludedDestinations", self.excluded_destinations.as_deref().unwrap_or_default())?;
         if let Some(number) = self.routing_table {
-            let fault = || invalid(format!("spec.routingTable is {number}, which is no table for an uplink."));
-            traffic.table = u32::try_from(number).map(Table).ok().filter(|it| it.is_for_uplinks()).ok_or_else(fault)?;
+            match u32::try_from(number).map(Table) {
+                Ok(table) if table.is_for_uplinks() => traffic.table = table,
+                _ => faults.push(format!("spec.routingTable is {number}, which is no table for an uplink.")),
+            }
+        }
+        if !faults.is_empty() {
+            return Err(invalid(faults.join(" ")));
         }
         if traffic.destinations.is_empty() {
             Err(invalid("spec.destinations is empty. List a range, or leave the field out to steer all traffic."))
@@ -101,6 +115,31 @@ impl Spec {
         } else {
             Ok(traffic)
         }
+    }
+
+    fn advice(&self) -> Option<String> {
+        let sentences = [self.host_bits(), self.covered_destinations(), self.idle_ports()];
+        Some(joined(sentences.into_iter().flatten(), " ")).filter(|advice| !advice.is_empty())
+    }
+
+    fn covered_destinations(&self) -> Option<String> {
+        self.traffic().ok()?;
+        let excluded = Ipv4Net::aggregate(&ranges(&self.excluded_destinations));
+        let mut covered = ranges(&self.destinations);
+        covered.retain(|range| excluded.iter().any(|exclusion| exclusion.contains(range)));
+        (!covered.is_empty()).then(|| {
+            format!("Listing {} has no effect, since spec.excludedDestinations covers that.", some_of(&covered))
+        })
+    }
+
+    fn idle_ports(&self) -> Option<String> {
+        let fields = match (given(&self.service_port), given(&self.cnf_port)) {
+            (Some(_), Some(_)) => "spec.servicePort and spec.cnfPort have",
+            (Some(_), None) => "spec.servicePort has",
+            (None, Some(_)) => "spec.cnfPort has",
+            (None, None) => return None,
+        };
+        Some(format!("{fields} no effect: traffic is steered whatever its port."))
     }
 
     fn host_bits(&self) -> Option<String> {
@@ -127,6 +166,21 @@ mod tests {
         assert_eq!(traffic(spec.clone()).unwrap(), "10.9.0.0/16, 192.0.2.1/32 by table 40");
         assert!(serde_json::from_value::<Spec>(spec).unwrap().parse().advice.unwrap().contains("read as 10.9.0.0/16"));
         assert_eq!(traffic(json!({"routingTable": 2})).unwrap(), "everywhere by table 2");
+    }
+
+    #[test]
+    fn what_has_no_effect_gets_advice() {
+        let (two, halves) = (["10.20.0.0/16", "192.0.2.0/24"], ["10.20.0.0/17", "10.20.128.0/17"]);
+        for (spec, advice) in [
+            (json!({"servicePort": "80"}), "spec.servicePort has no effect"),
+            (json!({"servicePort": "80", "cnfPort": "81"}), "spec.cnfPort have no effect"),
+            (json!({"destinations": two, "excludedDestinations": ["10.0.0.0/8"]}), "10.20.0.0/16 has no effect"),
+            (json!({"destinations": two, "excludedDestinations": halves}), "10.20.0.0/16 has no effect"),
+            (json!({"destinations": two, "excludedDestinations": [halves[0]], "cnfPort": ""}), "none"),
+        ] {
+            let given = serde_json::from_value::<Spec>(spec).unwrap().parse().advice.unwrap_or("none".into());
+            assert!(given.contains(advice), "{given}");
+        }
     }
 
     #[test]

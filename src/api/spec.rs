@@ -10,6 +10,7 @@ use super::Status;
 
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+pub const NETWORK: &str = r"^(([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]*)?$";
 const RANGE: &str = r"^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$";
 /// In each of the two lists. A range costs one rule for every pod.
 pub const MOST_RANGES: usize = 64;
@@ -26,7 +27,7 @@ pub const MOST_RANGES: usize = 64;
     doc = "A set of pods whose traffic an SD-WAN CNF steers into the WAN.",
     printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
     printcolumn = r#"{"name": "CNF", "type": "string", "jsonPath": ".status.cnf"}"#,
-    printcolumn = r#"{"name": "Pods", "type": "string", "jsonPath": ".status.pods", "description": "Steered of selected"}"#,
+    printcolumn = r#"{"name": "Pods", "type": "string", "jsonPath": ".status.livePods", "description": "Steered of selected, without finished pods"}"#,
     printcolumn = r#"{"name": "Routed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Routed\")].status", "description": "Whether the routing table has a route"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "Traffic", "type": "string", "jsonPath": ".status.traffic", "priority": 1}"#,
@@ -58,17 +59,17 @@ pub struct Spec {
 
     /// A Multus or Nodus network, as `name` or `namespace/name`. The pods' addresses on it are steered in place of their primary ones. Needs the controller's --secondary-cidrs.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 317), pattern(r"^(([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]*)?$"))]
+    #[schemars(length(max = 317), pattern(NETWORK))]
     pub network: Option<String>,
 
     /// IPv4 ranges or addresses, such as 10.20.0.0/16. Only traffic to these is steered. Left out, all traffic is. One to 64; each costs a rule for every pod.
     #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = MOST_RANGES), inner(length(max = 18), pattern(RANGE)))]
+    #[schemars(length(min = 1, max = MOST_RANGES), extend("items" = range_schema()))]
     pub destinations: Option<Vec<String>>,
 
     /// Ranges inside the destinations that this application does not steer. Another application still may. At most 64.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = MOST_RANGES), inner(length(max = 18), pattern(RANGE)))]
+    #[schemars(length(max = MOST_RANGES), extend("items" = range_schema()))]
     pub excluded_destinations: Option<Vec<String>>,
 
     /// The CNF's routing table for this traffic, 40 if left out. It must be one of the controller's --routing-tables.
@@ -89,6 +90,14 @@ pub struct Spec {
     pub cnf_port: Option<String>,
 }
 
+/// A rule in place of a pattern, since the API server would show the pattern to someone who wrote an IPv6 range or a name.
+fn range_schema() -> serde_json::Value {
+    serde_json::json!({"type": "string", "maxLength": 253, "x-kubernetes-validations": [{
+        "rule": format!("self.matches('{RANGE}')"),
+        "message": "must be an IPv4 range or address, such as 10.20.0.0/16; IPv6 and host names are not steered",
+    }]})
+}
+
 /// `destinations:` with nothing after it is a list that someone meant to fill, and must not pass for "everywhere".
 fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
     Ok(Some(Option::deserialize(deserializer)?.unwrap_or_default()))
@@ -97,6 +106,8 @@ fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Ve
 // Kubernetes' own selector type has no bounds, and the API server refuses CEL rules over unbounded lists.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
+// Server-side apply would otherwise store `null` for a selector that is widened to `{}`.
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct LabelSelector {
     /// Labels that must all be present with these values. At most 64.
     #[serde(skip_serializing_if = "Option::is_none")]

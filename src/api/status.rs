@@ -5,11 +5,12 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
+use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Application, Reason, Reported},
+    model::{Application, CrossNamespace, Policy, Reason, Reported, Table},
     text::excerpt,
 };
 
@@ -57,6 +58,9 @@ pub struct Status {
     /// steeredPods/selectedPods, for display.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<String>,
+    /// The same, without the pods that have finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_pods: Option<String>,
     /// How many pods the selectors match: the members and the excluded ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selected_pods: Option<i64>,
@@ -206,12 +210,23 @@ pub struct ReplicaStatus {
     /// Why it is failing, and what to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// Its routes in the application's table, if they are known and at most 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routes: Option<TableRoutes>,
     /// Advice that does not change the state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
     /// Rules that someone else has recorded on it. At most 50 are listed, and a confined application sees only those for its members.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_records: Vec<OtherRecord>,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+pub struct TableRoutes {
+    /// The routing table's number.
+    pub table: i64,
+    /// The ranges that it has routes for, with adjacent ones joined.
+    pub destinations: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
@@ -257,4 +272,42 @@ pub struct StatusPolicy {
     /// The ranges in which addresses on spec.network count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secondary_cidrs: Vec<String>,
+    /// The controller's flags that decide which pods are steered. `diff` and `apply` read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flags: Option<Flags>,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Flags {
+    /// --cross-namespace: `any`, `cnf-namespace` or `none`.
+    #[schemars(with = "String")]
+    cross_namespace: CrossNamespace,
+    /// --cnf-namespaces.
+    cnf_namespaces: Vec<String>,
+    /// --secondary-cidrs.
+    #[schemars(with = "Vec<String>")]
+    secondary_cidrs: Vec<Ipv4Net>,
+    /// --routing-tables.
+    routing_tables: Vec<i64>,
+}
+
+impl Flags {
+    pub fn new(policy: &Policy) -> Self {
+        Self {
+            cross_namespace: policy.cross_namespace,
+            cnf_namespaces: policy.cnf_namespaces.clone(),
+            secondary_cidrs: policy.secondary_cidrs.clone(),
+            routing_tables: policy.routing_tables.iter().map(|table| table.0.into()).collect(),
+        }
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy {
+            cross_namespace: self.cross_namespace,
+            cnf_namespaces: self.cnf_namespaces.clone(),
+            secondary_cidrs: self.secondary_cidrs.clone(),
+            routing_tables: self.routing_tables.iter().flat_map(|&number| number.try_into().map(Table)).collect(),
+        }
+    }
 }

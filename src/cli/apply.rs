@@ -4,12 +4,12 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 
-use super::sites::{Sites, group_name};
-use crate::fleet::{self, Group, Pace, apply::Apply};
+use super::sites::{self, Sites, group_name};
+use crate::fleet::{Group, Intent, Pace, Site, apply::Apply};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file, a folder of .yaml, .yml and .json files, or - for standard input; repeat it for more
+    /// A file, a folder of .yaml, .yml and .json files, or - for standard input; repeat it for more. {context} stands for each site's name
     #[arg(short, long, value_name = "FILE|DIR|-", required = true)]
     filename: Vec<PathBuf>,
 
@@ -21,11 +21,15 @@ pub struct Args {
     #[arg(long)]
     prune: bool,
 
+    /// With --prune, also take the objects of groups of this name that were applied from other namespaces
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
     /// Go through the sites in order, this many at a time, and start no more after a failure
     #[arg(long, value_name = "N")]
     max_parallel: Option<NonZeroUsize>,
 
-    /// With --max-parallel, go on although an application loses all its pods, or Routed
+    /// Write although an application would lose all its pods or be pruned, or its pods would have no route
     #[arg(long)]
     allow_unsteering: bool,
 
@@ -51,23 +55,25 @@ impl Args {
             !self.no_wait || self.dry_run || !self.prune && self.max_parallel.is_none(),
             "--prune and --max-parallel go by the applications being In Sync, so drop --no-wait"
         );
-        let (apply, pace) = (self.read()?, Pace { timeout: self.timeout, max_parallel: self.max_parallel });
-        self.sites.visit(pace, async |visit| apply.on(visit).await).await
+        let (apply, sites) = self.read()?;
+        let pace = Pace { timeout: self.timeout, max_parallel: self.max_parallel };
+        sites::visit(&sites, pace, async |visit| Box::pin(apply.on(visit)).await).await
     }
 
-    pub(super) fn read(&self) -> anyhow::Result<Apply> {
+    pub(super) fn read(&self) -> anyhow::Result<(Apply, Vec<Site>)> {
         ensure!(!self.prune || self.group.is_some(), "--prune needs --group, which says what may be pruned");
-        let namespace = self.sites.namespace.clone();
-        let mut manifests = fleet::read_manifests(&self.filename, namespace.as_deref(), fleet::Intent::Apply)?;
-        if let Some(group) = &self.group {
-            manifests.iter_mut().enumerate().try_for_each(|(position, manifest)| manifest.join(group, position))?;
-        }
-        Ok(Apply {
-            manifests,
-            prune: self.group.clone().filter(|_| self.prune).map(|name| Group { name, namespace }),
+        let intent = if self.prune { Intent::ApplyAndPrune } else { Intent::Apply };
+        let (input, sites) = self.sites.load_with(&self.filename, intent)?;
+        let group = |name| Group { name, namespace: self.sites.namespace.clone(), all_namespaces: self.all_namespaces };
+        let apply = Apply {
+            input,
+            group: self.group.clone().map(group),
+            prune: self.prune,
             dry_run: self.dry_run,
             wait: !self.no_wait,
-            guarded: self.max_parallel.is_some() && !self.allow_unsteering,
-        })
+            is_staged: self.max_parallel.is_some(),
+            allow_unsteering: self.allow_unsteering,
+        };
+        Ok((apply, sites))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use super::sites::{Sites, group_name};
+use super::sites::{self, Sites, group_name};
 use crate::fleet::{
-    self, Group, Pace,
+    Group, Intent, Pace,
     delete::{Delete, Objects},
 };
 
@@ -15,12 +15,18 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE|DIR|-", group = "what")]
     filename: Vec<PathBuf>,
 
-    /// Everything that `apply --group` labelled, in every namespace unless -n is given
+    /// Everything that `apply --group` wrote from this namespace, wherever it is
     #[arg(long, value_name = "NAME", value_parser = group_name, group = "what")]
     group: Option<String>,
 
+    /// With --group, also take the objects of groups of this name that were applied from other namespaces
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
     /// Leave Namespaces, and so whatever else they hold
-    #[arg(long)]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(value_name = "BOOL", hide_possible_values = true)]
     keep_namespaces: bool,
 
     /// Name what would go and count the pods that would lose their steering, and change nothing
@@ -37,15 +43,19 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let objects = match self.group {
-            Some(name) => Objects::Group(Group { name, namespace: self.sites.namespace.clone() }),
-            None => Objects::Manifests(fleet::read_manifests(
-                &self.filename,
-                self.sites.namespace.as_deref(),
-                fleet::Intent::Delete,
-            )?),
+        let (objects, sites) = match self.group {
+            Some(name) => {
+                let group =
+                    Group { name, namespace: self.sites.namespace.clone(), all_namespaces: self.all_namespaces };
+                (Objects::Group(group), self.sites.load()?)
+            }
+            None => {
+                let (input, sites) = self.sites.load_with(&self.filename, Intent::Delete)?;
+                (Objects::Manifests(input), sites)
+            }
         };
         let delete = Delete { objects, keep_namespaces: self.keep_namespaces, dry_run: self.dry_run };
-        self.sites.visit(Pace { timeout: self.timeout, max_parallel: None }, async |visit| delete.on(visit).await).await
+        let pace = Pace { timeout: self.timeout, max_parallel: None };
+        sites::visit(&sites, pace, async |visit| delete.on(visit).await).await
     }
 }

@@ -1,75 +1,71 @@
-//! `diff`: what `apply` would change, with sites that have the same result shown once.
+//! `diff`: what `apply` would change. Each site is shown as it is done, and what sites have in common only once.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
-    io::{self, Write},
+    io,
     process::ExitCode,
 };
 
 use super::{
-    apply,
-    sites::{self, Stream},
+    apply, say,
+    sites::{Display, Stream},
 };
-use crate::{
-    fleet::{self, Pace, Spool, Visit, apply::Apply, diff::Diff},
-    text::{joined, printable},
-};
-
-type Results<'a> = Vec<(&'a str, Diff)>;
+use crate::fleet::{self, Pace, Spool, Stored, Visit, apply::Apply, diff::Diff};
 
 pub async fn run(args: apply::Args) -> anyhow::Result<ExitCode> {
-    let (apply, sites) = (Apply { dry_run: true, ..args.read()? }, args.sites.load()?);
-    let (spool, diffs) = (Spool::default(), RefCell::new(HashMap::new()));
+    let (apply, sites) = args.read()?;
+    let (apply, display) = (Apply { dry_run: true, ..apply }, Display::new(sites.len(), Stream::Error)?);
+    let (spool, shown, differs) = (Spool::default(), RefCell::new(Shown::default()), Cell::new(false));
     let compare = async |visit: &Visit<'_>| {
         let diff = fleet::diff::on(&apply, visit).await?;
-        diffs.borrow_mut().insert(visit.site.name.clone(), diff);
+        differs.set(differs.get() || !diff.changes.is_empty());
+        let lines = shown.borrow_mut().lines(&visit.site.name, &diff, &spool)?;
+        display.suspend(|| lines.iter().for_each(|line| say(line)));
         Ok(String::new())
     };
     // Nothing is written, so one site's failure is no reason to leave out the others.
-    let pace = Pace { timeout: args.timeout, max_parallel: None };
-    let outcome = sites::visit(&sites, pace, &spool, Stream::Error, compare).await;
-    let mut diffs = diffs.take();
-    let results: Results = sites.iter().filter_map(|site| Some((&*site.name, diffs.remove(&site.name)?))).collect();
-    let differs = results.iter().any(|(_, diff)| !diff.changes.is_empty());
-    for same in grouped(results, |one, other| one.changes == other.changes) {
-        print(same, &spool)?;
-    }
-    outcome.map(|()| ExitCode::from(u8::from(differs)))
+    display.visit(&sites, Pace { timeout: args.timeout, max_parallel: None }, &spool, compare).await?;
+    Ok(ExitCode::from(u8::from(differs.get())))
 }
 
-/// In the order in which each result first appears.
-fn grouped(results: Results, is_same: impl Fn(&Diff, &Diff) -> bool) -> Vec<Results> {
-    let mut groups: Vec<Results> = Vec::new();
-    for result in results {
-        match groups.iter_mut().find(|group| is_same(&group[0].1, &result.1)) {
-            Some(group) => group.push(result),
-            None => groups.push(vec![result]),
+/// By digest, the first site that had each list of changes, and the first that had each effect with it.
+#[derive(Default)]
+struct Shown {
+    changes: HashMap<u64, String>,
+    effects: HashMap<(u64, u64), String>,
+}
+
+impl Shown {
+    fn lines(&mut self, site: &str, diff: &Diff, spool: &Spool) -> io::Result<Vec<String>> {
+        if diff.changes.is_empty() {
+            return Ok(vec![format!("{site}: no change")]);
         }
+        let changes = spool.digest(&format!("{:?}", diff.changes));
+        let effect = spool.digest(&format!("{}{}", diff.effect.summary(), diff.harms.len()));
+        let first = self.effects.entry((changes, effect)).or_insert(site.into());
+        if first != site {
+            return Ok(vec![format!("{site}: the same as {first}")]);
+        }
+        let first = self.changes.entry(changes).or_insert(site.into());
+        let mut lines = match first == site {
+            true => changed_objects(site, &diff.changes, spool)?,
+            false => vec![format!("{site}: the same changes as {first}")],
+        };
+        lines.push("  Effect:".into());
+        lines.extend(diff.effect.lines().iter().map(|line| format!("    {line}")));
+        if !diff.harms.is_empty() {
+            lines.push("  Refused by apply, unless it is given --allow-unsteering:".into());
+            lines.extend(diff.harms.iter().map(|harm| format!("    {harm}")));
+        }
+        Ok(lines)
     }
-    groups
 }
 
-/// Sites with the same changes, whose pods may still differ.
-fn print(sites: Results, spool: &Spool) -> io::Result<()> {
-    let show = |line: String| writeln!(io::stdout(), "{}", printable(&line));
-    let names = |sites: &Results| joined(sites.iter().map(|(name, _)| name), ", ");
-    if sites[0].1.changes.is_empty() {
-        return show(format!("{}: no change", names(&sites)));
+fn changed_objects(site: &str, changes: &[Stored], spool: &Spool) -> io::Result<Vec<String>> {
+    let mut lines = vec![format!("{site}:")];
+    for &change in changes {
+        lines.extend(spool.get::<String>(change)?.lines().map(|line| format!("  {line}")));
     }
-    show(format!("{}:", names(&sites)))?;
-    for &change in &sites[0].1.changes {
-        spool.get::<String>(change)?.lines().try_for_each(|line| show(format!("  {line}")))?;
-    }
-    let effects = grouped(sites, |one, other| one.effect.is_like(&other.effect));
-    for same in &effects {
-        show(match (effects.len(), same.len()) {
-            (1, 1) => "  Effect:".into(),
-            (1, _) => "  Effect on each, with examples from the first:".into(),
-            (_, 1) => format!("  Effect on {}:", names(same)),
-            _ => format!("  Effect on each of {}, with examples from the first:", names(same)),
-        })?;
-        same[0].1.effect.lines().iter().try_for_each(|line| show(format!("    {line}")))?;
-    }
-    Ok(())
+    Ok(lines)
 }

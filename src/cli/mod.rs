@@ -107,6 +107,16 @@ impl Command {
     }
 }
 
+/// Prints a line of a command that has work to finish, which a closed pipe or a full disk must not stop.
+fn say(line: &str) {
+    let _ = writeln!(io::stdout(), "{}", crate::text::printable(line));
+}
+
+/// The same on standard error, for text that is printable. `eprintln!` would abort.
+pub fn warn(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
 /// JSON escapes only some control characters, and this may be read on a terminal.
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", crate::text::printable_json(&serde_json::to_string_pretty(value)?))?)

@@ -1,11 +1,6 @@
 //! `release`: frees applications and pods of a controller that is gone.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
 use futures::StreamExt;
@@ -14,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tracing::{level_filters::LevelFilter, warn};
 
-use super::{pipeline::Pipeline, sites::OneSite};
+use super::{pipeline::Pipeline, say, sites::OneSite};
 use crate::{
     api,
     cluster::{client, crd, lease, slim},
@@ -103,7 +98,11 @@ impl Args {
         };
         let (keep_rules, keep_waiting) = (self.keep_rules, self.keep_waiting);
         let webhook = self.webhook_configuration.clone();
-        let mut faults = if self.remove_rules { self.clear_replicas(&client).await? } else { Faults::new() };
+        let mut faults = Faults::new();
+        if self.remove_rules {
+            faults = on_unnamed_cnfs(&client, &self.policy).await?;
+            faults.append(&mut self.clear_replicas(&client).await?);
+        }
         let (mut released, with_rules_left) = (0, faults.clone());
         let free = async |key: Key| {
             let outcome = free(&client, &key, crd, keep_rules, with_rules_left.contains_key(&key)).await;
@@ -114,13 +113,13 @@ impl Args {
             match outcome {
                 Ok(false) => {}
                 Ok(true) => {
-                    writeln!(io::stdout(), "released {key}")?;
+                    say(&format!("released {key}"));
                     released += 1;
                 }
                 Err(fault) => drop(faults.entry(key).or_insert(fault)),
             }
         }
-        writeln!(io::stdout(), "{released} released")?;
+        say(&format!("{released} released"));
         if !keep_waiting {
             release_webhook(&client, &webhook, &mut faults).await;
             release_pods(&client, &mut faults).await?;
@@ -159,6 +158,31 @@ impl Args {
         pipeline.run_until(|_| false).await;
         Ok(holdups)
     }
+}
+
+/// The applications whose CNF is outside `--cnf-namespaces`, and so is not cleared.
+async fn on_unnamed_cnfs(client: &Client, policy: &Policy) -> anyhow::Result<Faults> {
+    let cnfs = list(client, |it: slim::Deployment| Some((slim::key(&it), it.project()?.purpose))).await;
+    let cnfs = cnfs.map_err(|failure| Fault::from(failure).about("cannot list the Deployments"))?;
+    let is_named = |cnf: &Key| policy.cnf_namespaces().contains(cnf.namespace());
+    let fault = |object: slim::Application| {
+        let (key, reported) = (slim::key(&object), reported_cnf(&object));
+        let application = object.project();
+        let of_purpose = cnfs.iter().filter(|(_, purpose)| Some(&**purpose) == application.purpose());
+        // With no status to go by, the controller took the CNF in the application's own namespace, or else the only one.
+        let likeliest =
+            of_purpose.map(|(cnf, _)| cnf).max_by_key(|cnf| (cnf.namespace() == key.namespace(), is_named(cnf)));
+        let cnf = reported.filter(|it| cnfs.iter().any(|(cnf, _)| cnf == it)).or(likeliest.cloned())?;
+        let remedy = format!("add {} to --cnf-namespaces, or give --keep-rules", cnf.namespace());
+        (!is_named(&cnf)).then(|| (key, format!("any rules that it has on the CNF {cnf} are left; {remedy}")))
+    };
+    let faults = list(client, fault).await;
+    Ok(faults.map_err(|failure| Fault::from(failure).about("cannot list the applications"))?.into_iter().collect())
+}
+
+fn reported_cnf(application: &slim::Application) -> Option<Key> {
+    let status = application.status()?;
+    Some(Key::new(status.cnf_namespace.as_ref()?, status.cnf.as_ref()?))
 }
 
 /// By application; and by CNF, for one that no application names but that may hold records of ours.
@@ -201,12 +225,17 @@ async fn free(
     let mut is_told = crd == CrdState::Unfit;
     loop {
         let Some(object) = api.get_opt(key.name()).await.map_err(|it| client::describe(&it))? else { return Ok(false) };
-        let application = object.project();
+        let (cnf, application) = (reported_cnf(&object), object.project());
         if crd == CrdState::Unfit && application.has_our_finalizer && !application.deleting {
             return Err(format!("a write could erase its fields, since the CRD {}", crd::meaning(crd)));
         }
         let outcome = if !is_told && (application.has_our_finalizer || application.reported.reason.is_some()) {
-            let status = report::released(&application, kept_rules || has_rules_left, &requests::timestamp());
+            let mut status = report::released(&application, kept_rules || has_rules_left, &requests::timestamp());
+            // A later run must know where the rules were left.
+            if let Some(cnf) = cnf.filter(|_| kept_rules || has_rules_left) {
+                status.cnf = Some(cnf.name().into());
+                status.cnf_namespace = Some(cnf.namespace().into());
+            }
             requests::set_status(client, key, &application, &status).await.map(|()| is_told = true)
         } else if application.has_our_finalizer && !has_rules_left {
             let finalizers = report::finalizers_without(&application, &[api::FINALIZER]);
@@ -271,7 +300,7 @@ async fn release_pods(client: &Client, faults: &mut Faults) -> anyhow::Result<()
     let released = outcomes.iter().filter(|fault| fault.is_none()).count();
     faults.extend(outcomes.into_iter().flatten());
     if released > 0 {
-        writeln!(io::stdout(), "{} will wait for no rule", counted(released, "pod"))?;
+        say(&format!("released {}, which will start without waiting for a rule", counted(released, "pod")));
     }
     Ok(())
 }

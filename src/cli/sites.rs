@@ -1,18 +1,13 @@
 //! What the commands for many sites share: the choice of sites, and how progress and the outcome are shown.
 
-use std::{
-    cell::RefCell,
-    collections::BTreeMap,
-    io::{self, Write},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{cell::RefCell, collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::{say, warn};
 use crate::{
-    fleet::{self, Fault, Outcome, Pace, Progress, Site, Spool, Visit},
+    fleet::{self, Fault, Input, Intent, Outcome, Pace, Progress, Site, Spool, Visit},
     text::{counted, excerpt, joined, printable, some_of},
 };
 
@@ -41,11 +36,23 @@ impl Sites {
         fleet::sites(self.kubeconfig.as_deref(), &self.context, self.all_contexts)
     }
 
-    pub async fn visit(&self, pace: Pace, work: impl AsyncFn(&Visit) -> Result<String, Fault>) -> anyhow::Result<()> {
-        let sites = self.load()?;
-        visit(&sites, pace, &Spool::default(), Stream::Output, work).await?;
-        Ok(writeln!(io::stdout(), "Done on {}.", counted(sites.len(), "site"))?)
+    /// Reads the input of each site too. A fault in it is reported ahead of one in the kubeconfig.
+    pub fn load_with(&self, paths: &[PathBuf], intent: Intent) -> anyhow::Result<(Input, Vec<Site>)> {
+        let sites = self.load();
+        let input = Input::read(paths, sites.as_deref().unwrap_or_default(), self.namespace.as_deref(), intent)?;
+        Ok((input, sites?))
     }
+}
+
+/// Does the work on each site, with its progress on standard output.
+pub async fn visit(
+    sites: &[Site],
+    pace: Pace,
+    work: impl AsyncFn(&Visit) -> Result<String, Fault>,
+) -> anyhow::Result<()> {
+    Display::new(sites.len(), Stream::Output)?.visit(sites, pace, &Spool::default(), work).await?;
+    say(&format!("Done on {}.", counted(sites.len(), "site")));
+    Ok(())
 }
 
 /// For the commands that ask one cluster.
@@ -80,17 +87,8 @@ pub enum Stream {
     Error,
 }
 
-/// Fails with a summary, unless all succeed.
-pub async fn visit(
-    sites: &[Site],
-    pace: Pace,
-    spool: &Spool,
-    stream: Stream,
-    work: impl AsyncFn(&Visit) -> Result<String, Fault>,
-) -> anyhow::Result<()> {
-    let display = Display::new(sites.len(), stream)?;
-    let outcomes = fleet::visit_all(sites, pace, spool, &display, work).await;
-    display.live.iter().for_each(ProgressBar::finish_and_clear);
+/// Fails with a summary, unless all succeeded.
+fn summarise(sites: &[Site], outcomes: Vec<Outcome>, pace: Pace) -> anyhow::Result<()> {
     let (mut lines, mut done, mut failed, mut left) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (Site { name, .. }, outcome) in sites.iter().zip(outcomes) {
         match outcome {
@@ -115,7 +113,7 @@ pub async fn visit(
 }
 
 /// On a terminal the waiting sites are redrawn in place. Elsewhere each change is a line.
-struct Display {
+pub struct Display {
     sites: usize,
     stream: Stream,
     live: Option<ProgressBar>,
@@ -123,21 +121,44 @@ struct Display {
 }
 
 impl Display {
-    fn new(sites: usize, stream: Stream) -> anyhow::Result<Self> {
+    pub fn new(sites: usize, stream: Stream) -> anyhow::Result<Self> {
         let style = ProgressStyle::with_template("{spinner} {pos}/{len} sites, {elapsed}{msg}")?;
         let target = if stream == Stream::Output { ProgressDrawTarget::stdout() } else { ProgressDrawTarget::stderr() };
         let bar = ProgressBar::with_draw_target(Some(sites as u64), target).with_style(style);
         let live = (!bar.is_hidden()).then_some(bar);
-        live.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(120)));
+        if let Some(bar) = &live {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
         Ok(Self { sites, stream, live, waiting: RefCell::default() })
     }
 
-    /// A closed pipe must not stop the work half way.
+    pub async fn visit(
+        &self,
+        sites: &[Site],
+        pace: Pace,
+        spool: &Spool,
+        work: impl AsyncFn(&Visit) -> Result<String, Fault>,
+    ) -> anyhow::Result<()> {
+        let outcomes = fleet::visit_all(sites, pace, spool, self, work).await;
+        if let Some(bar) = &self.live {
+            bar.finish_and_clear();
+        }
+        summarise(sites, outcomes, pace)
+    }
+
+    /// Keeps the progress off the terminal while `print` writes there.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        match &self.live {
+            Some(bar) => bar.suspend(print),
+            None => print(),
+        }
+    }
+
     fn print(&self, line: &str) {
         match &self.live {
             Some(bar) => bar.println(printable(line)),
-            None if self.stream == Stream::Error => drop(writeln!(io::stderr(), "{}", printable(line))),
-            None => drop(writeln!(io::stdout(), "{}", printable(line))),
+            None if self.stream == Stream::Error => warn(&printable(line)),
+            None => say(line),
         }
     }
 

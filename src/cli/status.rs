@@ -67,6 +67,7 @@ pub struct Args {
 fn cells(row: &Row) -> [String; COLUMNS] {
     let or_dash = |text: &Option<String>| text.clone().unwrap_or("-".into());
     let pods = row.steered_pods.zip(row.selected_pods).map(|(steered, selected)| format!("{steered}/{selected}"));
+    let pods = row.live_pods.clone().or(pods);
     let replicas = row.replicas_in_sync.zip(row.replicas).map(|(in_sync, all)| format!("{in_sync}/{all}"));
     let [namespace, name, cnf, pods, replicas] = [&row.namespace, &row.name, &row.cnf, &pods, &replicas].map(or_dash);
     let unknown = if row.replicas.is_some() { "Unknown" } else { "-" };

@@ -130,7 +130,9 @@ impl Args {
             Some((&address, uid)) => Listener::bind(address, key, uid).await,
             None => Err(anyhow!("a go-ahead needs POD_IPS and {}", go_ahead::UID_VARIABLE)),
         };
-        listener.inspect_err(|fault| eprintln!("warning: {fault:#}. Going by the file alone, which is slower")).ok()
+        listener
+            .inspect_err(|fault| super::warn(&format!("warning: {fault:#}. Going by the file alone, which is slower")))
+            .ok()
     }
 
     async fn wait(&self) -> anyhow::Result<()> {
@@ -147,11 +149,11 @@ impl Args {
                 Ok(value) => {
                     let is_released = words(&value).any(|word| word == api::RELEASED);
                     let outcome = if is_released { "released with no rule" } else { "steered" };
-                    eprintln!("{outcome}: {}", excerpt(value.trim(), 100));
+                    super::warn(&format!("{outcome}: {}", excerpt(value.trim(), 100)));
                     return Ok(());
                 }
                 Err(fault) if start.elapsed() >= self.timeout => break fault,
-                Err(_) if !std::mem::replace(&mut has_explained, true) => eprintln!("{}", explanation()),
+                Err(_) if !std::mem::replace(&mut has_explained, true) => super::warn(&explanation()),
                 Err(_) => {}
             }
             let pause = if start.elapsed() < SLOW_AFTER { POLL } else { SLOW_POLL };
@@ -171,7 +173,7 @@ impl Args {
         if !self.fail_open {
             bail!(message);
         }
-        eprintln!("warning: {message}. Starting anyway, because of --fail-open");
+        super::warn(&format!("warning: {message}. Starting anyway, because of --fail-open"));
         Ok(())
     }
 }

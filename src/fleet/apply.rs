@@ -1,238 +1,230 @@
-//! Puts the manifests on one site, waits for its applications, and then prunes.
+//! `apply` on one site: looks at the effect, writes the manifests, waits for the applications, and then prunes.
 
 use std::{
-    cell::OnceCell,
-    collections::{HashMap, HashSet},
-    time::{Duration, Instant},
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
 
-use hyper::body::Bytes;
-use kube::api::{Patch, PatchParams};
-use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use super::{
-    Manifest, Visit, aftermath, delete, effect,
+    Group, Input, Visit, delete,
+    effect::{self, Effect},
     fault::Fault,
-    group::{self, Group},
-    health::{Health, OVERRIDE},
-    kind::Target,
-    link::{Failure, Link, found},
-    status,
+    health::{self, Health},
+    kind::{Kind, Target},
+    preview::Preview,
+    settle::{self, Awaited, Expectations, OTHER_KINDS_DELAY, ROUTES_DELAY},
+    write::Writer,
 };
 use crate::{
-    api::{self, State, Status},
-    cluster::slim,
-    model::Reason,
-    text::{counted, some_of},
+    model::Key,
+    text::{counted, joined, some_of},
 };
 
-/// How long the controller may take to see a CNF's new Deployment.
-const NEW_CNF: Duration = Duration::from_secs(3);
+/// How many applications one object's annotation `UNCHECKED` names.
+const MOST_UNCHECKED: usize = 200;
 
 pub struct Apply {
-    pub manifests: Vec<Manifest>,
-    /// The group to prune.
-    pub prune: Option<Group>,
+    pub input: Input,
+    pub group: Option<Group>,
+    pub prune: bool,
     pub dry_run: bool,
     pub wait: bool,
-    /// Whether a site fails if an application loses all its pods, or its route.
-    pub guarded: bool,
+    pub is_staged: bool,
+    pub allow_unsteering: bool,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Reply {
-    pub metadata: Written,
+/// What is left to check after the write.
+#[derive(Default)]
+struct Checks {
+    /// The applications that are steering, where it cannot be told beforehand that they will go on doing so.
+    watched: BTreeSet<Key>,
+    /// Whether it could not be told beforehand that pruning unsteers no pod.
+    pruning: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Written {
-    #[serde(default)]
-    pub uid: String,
-    generation: Option<i64>,
-    deletion_timestamp: Option<IgnoredAny>,
+/// The outcome of the writes.
+#[derive(Default)]
+struct Writes {
+    applications: Vec<Awaited>,
+    /// How many objects a dry run could not check.
+    skipped: usize,
+    changed_controller: bool,
 }
 
 impl Apply {
+    pub(super) fn writer<'a, 'v>(&'a self, visit: &'a Visit<'v>) -> Writer<'a, 'v> {
+        Writer { visit, manifests: self.input.of(visit.site), group: self.group.as_ref(), dry_run: self.dry_run }
+    }
+
     pub async fn on(&self, visit: &Visit<'_>) -> Result<String, Fault> {
-        let mut before = self.health(visit).await?;
-        let is_guarded = self.guarded && !self.dry_run;
-        let delay =
-            self.manifests.iter().map(|it| aftermath::delay(&it.kind.group, &it.kind.kind)).max().unwrap_or_default();
-        let may_touch_others = is_guarded && (self.prune.is_some() || !delay.is_zero());
-        let all_before = if may_touch_others { aftermath::health(visit).await? } else { Default::default() };
-        let (mut applications, mut kept, mut unchecked) = (Vec::new(), HashSet::new(), 0);
-        let mut in_order: Vec<_> = self.manifests.iter().enumerate().collect();
-        if self.prune.is_some() {
-            // A pod that moves to a new application must be selected there before an edit lets it go.
-            in_order.sort_by_key(|(position, _)| before.contains_key(position));
-        }
-        for (position, manifest) in in_order {
-            let read = |reply: &[u8]| match serde_json::from_slice::<Reply>(reply)?.metadata {
-                Written { deletion_timestamp: Some(_), .. } => Err(Fault::Pending("it is still being deleted".into())),
-                written => Ok(written),
-            };
-            let Some(written) = visit.persist(async |link| self.write(visit, link, position, read).await).await? else {
-                unchecked += 1;
-                continue;
-            };
-            kept.extend(self.prune.is_some().then(|| visit.spool.digest(&written.uid)));
-            if manifest.is_application() {
-                applications.push((manifest, written.generation, before.remove(&position).filter(|_| self.guarded)));
-            }
-        }
-        let objects = counted(self.manifests.len(), "object");
+        let writer = self.writer(visit);
+        let mut preview = Preview::read(writer).await?;
+        let checks = if self.allow_unsteering { Checks::default() } else { self.guard(visit, &mut preview).await? };
+        let unchecked = unchecked_annotations(&preview, &checks.watched);
+        let writes = self.write_all(writer, &preview, &unchecked).await?;
+        let objects = counted(writer.manifests.len(), "object");
         if self.dry_run {
-            let caveat = format!("; {unchecked} could not be checked until their namespace or CRD exists");
-            let stale = self.stale(visit, &kept).await?;
+            let caveat = format!("; {} could not be checked until other objects of the input exist", writes.skipped);
+            let stale = self.stale(visit).await?;
             let names: String = stale.iter().rev().map(|target| format!("\nwould prune {target}")).collect();
-            return Ok(format!("would apply {objects}{}{names}", if unchecked > 0 { &caveat } else { "" }));
+            return Ok(format!("would apply {objects}{}{names}", if writes.skipped > 0 { &caveat } else { "" }));
         }
-        let (mut done, mut new_and_idle) = (format!("applied {objects}"), None);
-        if self.wait && !applications.is_empty() {
-            for (manifest, generation, before) in &applications {
-                let now = in_sync(visit, manifest, *generation, &before.clone().unwrap_or_default()).await?;
-                new_and_idle = new_and_idle.or(now.idleness().filter(|_| before.is_none()).map(|why| (manifest, why)));
-            }
-            done += &format!("; {} In Sync", counted(applications.len(), "application"));
-        }
-        aftermath::watch(visit, &all_before, delay).await?;
-        let stale = self.stale(visit, &kept).await?;
-        if stale.is_empty() {
+        let mut done = format!("applied {objects}");
+        if !self.wait {
             return Ok(done);
         }
-        // An application that is renamed and mistyped at once goes from some pods to none as well.
-        if let Some((manifest, why)) = new_and_idle.filter(|_| self.guarded) {
-            let effect = effect::of_removing(visit, &stale).await?;
-            let losing = effect.lose.count + effect.change.count;
-            if losing > 0 {
-                return Err(Fault::Final(format!(
-                    "{manifest} is new and {why}, and pruning would unsteer {}, so nothing was pruned; {OVERRIDE}",
-                    counted(losing, "pod")
-                )));
+
+        let expected = self.expectations(&preview, &checks, &writes);
+        let advice = settle::in_sync(visit, &writes.applications, &expected).await?;
+        if !writes.applications.is_empty() {
+            done += &format!("; {} In Sync", counted(writes.applications.len(), "application"));
+        }
+        if !preview.others.is_empty() {
+            let delay = if preview.changes_routes { ROUTES_DELAY } else { OTHER_KINDS_DELAY };
+            settle::watch(visit, &checks.watched, delay).await?;
+        }
+        for &position in unchecked.keys() {
+            writer.write(position, None, |_| Ok(())).await?;
+        }
+        let stale = self.stale(visit).await?;
+        if !stale.is_empty() {
+            self.remove_stale(visit, &stale, writes.applications, &checks).await?;
+            done += &format!("; pruned {}", some_of(&stale));
+        }
+        Ok(joined(effect::first_few(advice).into_iter().chain([done]), "\n"))
+    }
+
+    /// Refuses a change that is known to do harm.
+    async fn guard(&self, visit: &Visit<'_>, preview: &mut Preview) -> Result<Checks, Fault> {
+        let stale = self.stale_of(visit, Some(Kind::all_that_steer)).await?;
+        let mut edits = std::mem::take(&mut preview.edits);
+        edits.extend(effect::removals(&stale));
+        let effect = effect::of(visit, &edits).await?;
+        let harms = effect.harms(preview.changes_routes);
+        if !harms.is_empty() {
+            let remedy = "correct the input, or give --allow-unsteering if it is meant";
+            return Err(Fault::Final(format!("nothing was written, since {}; {remedy}", harms.join("; "))));
+        }
+        if self.dry_run || !self.wait {
+            return Ok(Checks::default());
+        }
+        let watched = self.watched(visit, preview, &effect).await?;
+        Ok(Checks { watched, pruning: !effect.in_doubt.is_empty() })
+    }
+
+    async fn watched(&self, visit: &Visit<'_>, preview: &Preview, effect: &Effect) -> Result<BTreeSet<Key>, Fault> {
+        let mut watched = preview.unchecked.clone();
+        // A change to upstream's resources can empty any application's table.
+        let doubts_all = self.is_staged && preview.changes_routes;
+        if doubts_all || !effect.in_doubt.is_empty() {
+            let healths =
+                health::read_all(visit, &effect.in_doubt.iter().map(Key::namespace).collect(), Health::of).await?;
+            let steering = healths.into_iter().filter(|(_, health)| health.is_steering()).map(|(key, _)| key);
+            watched.extend(steering.filter(|key| doubts_all || effect.in_doubt.contains(key)));
+        }
+        Ok(watched)
+    }
+
+    async fn write_all(
+        &self,
+        writer: Writer<'_, '_>,
+        preview: &Preview,
+        unchecked: &BTreeMap<usize, String>,
+    ) -> Result<Writes, Fault> {
+        let mut positions = Vec::from_iter(0..writer.manifests.len());
+        // A pod that moves to a new application must be selected there before an edit lets it go.
+        positions.sort_by_key(|&position| preview.is_existing_application(position));
+        let read = |object: Value| match &object["metadata"] {
+            metadata if metadata["deletionTimestamp"].is_string() => {
+                Err(Fault::Pending("it is still being deleted".into()))
+            }
+            metadata => Ok(metadata["generation"].as_i64()),
+        };
+        let mut writes = Writes::default();
+        for position in positions {
+            let written = writer.write(position, unchecked.get(&position).map(String::as_str), read).await?;
+            writes.skipped += usize::from(written.after.is_none());
+            writes.changed_controller |= writer.manifests[position].is_controller && written.before != written.after;
+            if let Some((key, before)) = preview.applications.get(&position) {
+                let was_routed = before.as_ref().is_some_and(|health| health.routed == Some(true));
+                writes.applications.push(Awaited { key: key.clone(), generation: written.after.flatten(), was_routed });
             }
         }
-        delete::remove(visit, &stale).await?;
-        let delays = stale.iter().map(|it| aftermath::delay(&it.kind.gvk.group, &it.kind.gvk.kind));
-        aftermath::watch(visit, &all_before, delays.max().unwrap_or(Duration::ZERO)).await?;
-        Ok(format!("{done}; pruned {}", some_of(&stale)))
+        Ok(writes)
     }
 
-    /// Of each application in the input that the site has, by its position, before anything is written.
-    async fn health(&self, visit: &Visit<'_>) -> Result<HashMap<usize, Health>, Fault> {
-        let (is_needed, mut all) = ((self.guarded || self.prune.is_some()) && !self.dry_run, HashMap::new());
-        for (position, manifest) in self.manifests.iter().enumerate().filter(|(_, it)| is_needed && it.is_application())
-        {
-            let read = async |link: Link<'_>| {
-                let application = application(visit, link, manifest).await?;
-                Ok(application.map(|it| it.status().map(Health::of).unwrap_or_default()))
-            };
-            all.extend(visit.persist(read).await?.map(|health| (position, health)));
-        }
-        Ok(all)
+    fn expectations<'a>(&self, preview: &Preview, checks: &'a Checks, writes: &Writes) -> Expectations<'a> {
+        let grace = match preview.others.is_empty() {
+            // A controller with other flags may allow what this one refuses.
+            _ if writes.changed_controller => Duration::MAX,
+            true => Duration::ZERO,
+            false => OTHER_KINDS_DELAY,
+        };
+        let routes_grace = if preview.changes_routes { ROUTES_DELAY } else { Duration::ZERO };
+        Expectations { needs_routes: !self.allow_unsteering, watched: &checks.watched, grace, routes_grace }
     }
 
-    /// What `--prune` removes, given the digests of the uids of the input's objects.
-    pub(super) async fn stale(&self, visit: &Visit<'_>, kept: &HashSet<u64>) -> Result<Vec<Target>, Fault> {
-        let Some(prune) = &self.prune else { return Ok(Vec::new()) };
-        visit.persist(async |link| group::stale(visit, link, prune, &self.manifests, kept).await).await
-    }
-
-    /// Nothing, if a dry run cannot get at the object for want of another in the input.
-    pub(super) async fn write<T>(
+    async fn remove_stale(
         &self,
         visit: &Visit<'_>,
-        link: Link<'_>,
-        position: usize,
-        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
-    ) -> Result<Option<T>, Fault> {
-        let manifest = &self.manifests[position];
-        let outcome = match visit.target(link, manifest).await {
-            Ok(Some(target)) => self.patch(link, &target, position, read).await,
-            Ok(None) => self.without_kind(position),
-            Err(fault) => Err(fault),
-        };
-        outcome.map_err(|fault| fault.about(format!("{manifest} ({})", manifest.place)))
+        stale: &[Target],
+        mut applications: Vec<Awaited>,
+        checks: &Checks,
+    ) -> Result<(), Fault> {
+        if checks.pruning {
+            settle::pods_have_moved(visit, stale, &applications).await?;
+        }
+        delete::remove(visit, stale).await?;
+        if self.allow_unsteering {
+            return Ok(());
+        }
+        // A renamed application loses to its older self, so its table may be named by a rule, and be listed, only now.
+        let changes_routes = stale.iter().any(|target| target.kind.may_route());
+        if changes_routes || stale.iter().any(|target| target.kind.is_application()) {
+            applications.iter_mut().for_each(|application| application.was_routed = false);
+            tokio::time::sleep(if changes_routes { ROUTES_DELAY } else { Duration::from_secs(1) }).await;
+            let expected = Expectations {
+                needs_routes: true,
+                watched: &checks.watched,
+                grace: Duration::ZERO,
+                routes_grace: Duration::ZERO,
+            };
+            settle::in_sync(visit, &applications, &expected).await?;
+        }
+        Ok(())
     }
 
-    async fn patch<T>(
-        &self,
-        link: Link<'_>,
-        target: &Target,
-        position: usize,
-        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
-    ) -> Result<Option<T>, Fault> {
-        // The input is the truth, as it is for a GitOps tool, whoever last set a field.
-        let params = PatchParams { dry_run: self.dry_run, ..PatchParams::apply(&format!("{}-apply", api::PROGRAM)) };
-        let request =
-            target.collection(link).patch(&target.name, &params.force().validation_strict(), &Patch::Apply(()));
-        // Every site is sent the one copy.
-        let status = match link.send(request?.map(|_| Bytes::clone(&self.manifests[position].json)), read).await {
-            Err(Failure::Refused(status)) if status.code == 404 => status,
-            outcome => return Ok(Some(outcome?)),
-        };
-        let Some(namespace) = status.details.filter(|it| it.kind == "namespaces").map(|it| it.name) else {
-            return self.without_kind(position);
-        };
-        match self.dry_run && self.manifests.iter().any(|it| it.is_namespace() && it.name == namespace) {
-            true => Ok(None),
-            false => Err(Fault::Final(format!("the namespace {namespace} does not exist; add it to the input"))),
-        }
+    /// What `--prune` removes.
+    pub(super) async fn stale(&self, visit: &Visit<'_>) -> Result<Vec<Target>, Fault> {
+        self.stale_of(visit, None).await
     }
 
-    fn without_kind<T>(&self, position: usize) -> Result<Option<T>, Fault> {
-        let manifest = &self.manifests[position];
-        match self.manifests[..position].iter().any(|earlier| earlier.defines(&manifest.kind)) {
-            true if self.dry_run => Ok(None),
-            true => Err(Fault::Pending("its CRD is not served yet".into())),
-            false if manifest.is_application() => Err(Fault::missing_crd()),
-            false => Err(Fault::Final(format!(
-                "the site has no such kind in {}; install its CRD",
-                manifest.kind.api_version()
-            ))),
-        }
+    /// Of the given kinds, or of all that the site has.
+    async fn stale_of(&self, visit: &Visit<'_>, kinds: Option<fn() -> Vec<Vec<Kind>>>) -> Result<Vec<Target>, Fault> {
+        let Some(group) = self.group.as_ref().filter(|_| self.prune) else { return Ok(Vec::new()) };
+        let find = async |link: super::Link<'_>| {
+            let kinds = match kinds {
+                Some(kinds) => kinds(),
+                None => Kind::all(link).await?,
+            };
+            group.stale(visit, link, kinds, self.input.of(visit.site)).await
+        };
+        visit.persist(find).await
     }
 }
 
-async fn application(
-    visit: &Visit<'_>,
-    link: Link<'_>,
-    manifest: &Manifest,
-) -> Result<Option<slim::Application>, Fault> {
-    let target = visit.target(link, manifest).await?.ok_or_else(Fault::missing_crd)?;
-    Ok(found(link.get(&target.path(link)).await)?)
-}
-
-/// Waits for the application, and fails if it has lost what it had `before`.
-async fn in_sync(
-    visit: &Visit<'_>,
-    manifest: &Manifest,
-    generation: Option<i64>,
-    before: &Health,
-) -> Result<Health, Fault> {
-    let (start, since) = (Instant::now(), OnceCell::new());
-    let has_no_cnf = |status: &Status| {
-        status.observed_generation >= generation && status.ready().is_some_and(|it| Reason::NoCnf.is(&it.reason))
-    };
-    let look = async |link: Link<'_>| {
-        let Some(found) = application(visit, link, manifest).await?.filter(|it| it.metadata.generation >= generation)
-        else {
-            return Err(Fault::Final(format!("{manifest} was deleted meanwhile; apply it again")));
-        };
-        visit.has_controller(link).await?;
-        match (status::current_state(&found), found.status()) {
-            ((State::InSync, _), Some(status)) => {
-                let settled = since.get_or_init(Instant::now).elapsed();
-                let now = Health::of(status);
-                before.is_kept_in(&now, settled).map(|()| now).map_err(|fault| fault.about(manifest))
-            }
-            // Its rules have gone, so there is nothing to wait for but a CNF that came with the same input.
-            ((_, message), Some(status)) if before.pods > 0 && has_no_cnf(status) && start.elapsed() > NEW_CNF => {
-                let pods = counted(before.pods, "pod");
-                Err(Fault::Final(format!("{manifest}: {message} It went from {pods} to none; {OVERRIDE}")))
-            }
-            ((state, message), _) => Err(Fault::Pending(format!("{manifest}: {state}: {message}"))),
+/// The annotation `UNCHECKED` of each object, by position. It is written with the change and taken off once the check
+/// has passed, so that a second run still knows which applications were steering before the first.
+fn unchecked_annotations(preview: &Preview, watched: &BTreeSet<Key>) -> BTreeMap<usize, String> {
+    let (mut annotations, mut outside_input) = (BTreeMap::new(), watched.clone());
+    for (&position, (key, _)) in &preview.applications {
+        if outside_input.remove(key) {
+            annotations.insert(position, key.to_string());
         }
-    };
-    visit.persist(look).await
+    }
+    let names = joined(outside_input.iter().take(MOST_UNCHECKED), ",");
+    annotations.extend(preview.others.iter().filter(|_| !names.is_empty()).map(|&position| (position, names.clone())));
+    annotations
 }

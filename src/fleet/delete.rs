@@ -3,7 +3,7 @@
 use kube::api::DeleteParams;
 
 use super::{
-    Group, Manifest, Visit, effect,
+    Group, Input, Visit, effect,
     fault::Fault,
     kind::Target,
     link::{Link, found},
@@ -21,28 +21,35 @@ pub struct Delete {
 }
 
 pub enum Objects {
-    Manifests(Vec<Manifest>),
+    Manifests(Input),
     Group(Group),
 }
 
 impl Delete {
     pub async fn on(&self, visit: &Visit<'_>) -> Result<String, Fault> {
-        let mut targets = visit.persist(async |link| self.targets(visit, link).await).await?;
-        targets.retain(|target| !(self.keep_namespaces && target.kind.is_namespace()));
+        let targets = visit.persist(async |link| self.targets(visit, link).await).await?;
+        let is_kept = |target: &Target| target.kind.is_crd() || self.keep_namespaces && target.kind.is_namespace();
+        let (kept, targets): (Vec<_>, Vec<_>) = targets.into_iter().partition(is_kept);
         let done = if self.dry_run {
             preview(visit, targets).await?
         } else {
             let deleted = remove(visit, &targets).await?;
             (deleted > 0).then(|| format!("deleted {}", counted(deleted, "object")))
         };
-        Ok(done.unwrap_or("nothing to delete".into()))
+        let why_kept = |target: &Target| match target.kind.is_crd() {
+            true => format!("kept {target}, since every object of its kind would go with it; kubectl can delete it"),
+            false => {
+                format!("kept {target}, since all that it holds would go with it; --keep-namespaces=false deletes it")
+            }
+        };
+        Ok(joined(kept.iter().map(why_kept).chain([done.unwrap_or("nothing to delete".into())]), "\n"))
     }
 
     /// In the order in which they were applied.
     async fn targets(&self, visit: &Visit<'_>, link: Link<'_>) -> Result<Vec<Target>, Fault> {
         let manifests = match &self.objects {
-            Objects::Manifests(manifests) => manifests,
-            Objects::Group(group) => return group.find(visit, link, |_, _| true).await,
+            Objects::Manifests(input) => input.of(visit.site),
+            Objects::Group(group) => return group.everything(visit, link).await,
         };
         let mut targets = Vec::new();
         for manifest in manifests {
@@ -62,7 +69,7 @@ async fn preview(visit: &Visit<'_>, targets: Vec<Target>) -> Result<Option<Strin
     if present.is_empty() {
         return Ok(None);
     }
-    let effect = effect::of_removing(visit, &present).await?;
+    let effect = effect::of(visit, &Vec::from_iter(effect::removals(&present))).await?;
     let line = |target: &Target| {
         format!("would delete {target}{}", if target.kind.is_namespace() { ", with all that it holds" } else { "" })
     };

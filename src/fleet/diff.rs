@@ -1,51 +1,41 @@
 //! What `apply` would change on one site, found by asking its server for a dry run.
 
-use std::collections::HashSet;
-
-use kube::api::GetParams;
 use serde_json::{Value, value::RawValue};
 
 use super::{
     Manifest, Spool, Stored, Visit,
-    apply::{Apply, Reply},
+    apply::Apply,
     effect::{self, Effect},
     fault::Fault,
-    fields,
-    link::{Link, found},
-    manifest,
+    fields, manifest,
+    marks::{GROUP_ANNOTATIONS, GROUP_LABEL},
+    secret,
     survey::Edit,
+    write::{Written, parse},
 };
 
 pub struct Diff {
     /// Each changed object's lines, as one text. Sites with the same changes have equal lists.
     pub changes: Vec<Stored>,
     pub effect: Effect,
+    /// Why `apply` would refuse the change.
+    pub harms: Vec<String>,
 }
 
 /// `apply` must be a dry run.
 pub async fn on(apply: &Apply, visit: &Visit<'_>) -> Result<Diff, Fault> {
-    let (spool, mut kept, mut changes, mut edits) = (visit.spool, HashSet::new(), Vec::new(), Vec::new());
-    for (position, manifest) in apply.manifests.iter().enumerate() {
-        let compare = async |link: Link<'_>| {
-            let (target, mut before) = (visit.target(link, manifest).await?, None);
-            if let Some(target) = &target {
-                let request = target.collection(link).get(&target.name, &GetParams::default())?;
-                let outcome = link.send(request, |reply| comparable(spool, manifest, reply)).await;
-                before = found(outcome).map_err(|failure| Fault::from(failure).about(manifest))?;
+    let (writer, spool) = (apply.writer(visit), visit.spool);
+    let (mut changes, mut edits, mut changes_routes) = (Vec::new(), Vec::new(), false);
+    for (position, manifest) in writer.manifests.iter().enumerate() {
+        let Written { target, before, after } =
+            writer.write(position, None, |it| comparable(spool, manifest, it)).await?;
+        let caveat = if after.is_none() { " (as written: it needs another object of the input)" } else { "" };
+        let after = match after {
+            Some(after) => after,
+            None => {
+                let marks = Vec::from_iter(apply.group.as_ref().map(|it| ("labels", GROUP_LABEL, it.name.clone())));
+                comparable(spool, manifest, parse(&manifest.with(&marks)?)?)?
             }
-            let read = |reply: &[u8]| {
-                Ok((comparable(spool, manifest, reply)?, serde_json::from_slice::<Reply>(reply)?.metadata.uid))
-            };
-            Ok((target, before, apply.write(visit, link, position, read).await?))
-        };
-        let (target, before, checked) = visit.persist(compare).await?;
-        let caveat = if checked.is_none() { " (as written: its namespace or CRD is not there yet)" } else { "" };
-        let after = match checked {
-            Some((after, uid)) => {
-                kept.extend(apply.prune.is_some().then(|| spool.digest(&uid)));
-                after
-            }
-            None => comparable(spool, manifest, &manifest.json)?,
         };
         if before == Some(after) {
             continue;
@@ -57,30 +47,32 @@ pub async fn on(apply: &Apply, visit: &Visit<'_>) -> Result<Diff, Fault> {
         let mut lines = fields::changes(old?.as_deref(), new?.as_deref());
         lines.retain(|line| line != "+ metadata: {}");
         changes.push(spool.put(&lines.iter().fold(heading, |text, line| text + "\n  " + line))?);
-        edits.extend(target.filter(|it| Edit::may_steer(&it.kind)).map(|target| Edit { target, after: Some(after) }));
+        changes_routes |= target.as_ref().is_some_and(|target| target.kind.may_route());
+        edits.extend(target.filter(|it| it.kind.may_steer()).map(|target| Edit { target, after: Some(after) }));
     }
-    for target in apply.stale(visit, &kept).await?.into_iter().rev() {
+    let stale = apply.stale(visit).await?;
+    for target in stale.iter().rev() {
         changes.push(spool.put(&format!("prune {target}"))?);
-        edits.extend(Edit::may_steer(&target.kind).then_some(Edit { target, after: None }));
     }
-    Ok(Diff { changes, effect: effect::of(visit, &edits).await? })
+    edits.extend(effect::removals(&stale));
+    let effect = effect::of(visit, &edits).await?;
+    let harms = if apply.allow_unsteering { Vec::new() } else { effect.harms(changes_routes) };
+    Ok(Diff { changes, effect, harms })
 }
 
-/// Without what names the object, what the server and controllers set, and the values of a Secret.
-fn comparable(spool: &Spool, manifest: &Manifest, json: &[u8]) -> Result<Stored, Fault> {
-    let mut object = Value::Object(serde_json::from_slice(json)?);
+/// Without what names the object, what the server, controllers and this program set, and the values of a Secret.
+pub(super) fn comparable(spool: &Spool, manifest: &Manifest, mut object: Value) -> Result<Stored, Fault> {
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        annotations.retain(|key, _| !GROUP_ANNOTATIONS.contains(&key.as_str()));
+    }
     manifest::strip(&mut object);
     for (parent, field) in [("", "apiVersion"), ("", "kind"), ("/metadata", "name"), ("/metadata", "namespace")] {
-        object.pointer_mut(parent).and_then(Value::as_object_mut).map(|fields| fields.remove(field));
-    }
-    if manifest.kind.group.is_empty() && manifest.kind.kind == "Secret" {
-        let hide = |value: &mut Value| *value = format!("hidden {:016x}", spool.digest(&value.to_string())).into();
-        for field in ["data", "stringData"] {
-            match object.get_mut(field) {
-                Some(Value::Object(values)) => values.values_mut().for_each(hide),
-                other => other.into_iter().for_each(hide),
-            }
+        if let Some(fields) = object.pointer_mut(parent).and_then(Value::as_object_mut) {
+            fields.remove(field);
         }
+    }
+    if secret::is_secret(&manifest.kind) {
+        secret::hide_values(&mut object, spool);
     }
     Ok(spool.put(&object)?)
 }

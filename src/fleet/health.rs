@@ -1,99 +1,112 @@
-//! What a staged `apply` compares before and after: `In Sync` is also true of an application that steers nothing.
+//! What status says of an application's pods and routes. `In Sync` is also true of one that steers nothing.
 
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::fault::Fault;
+use ipnet::Ipv4Net;
+
+use super::{Visit, fault::Fault, kind::Kind, link::Link};
 use crate::{
     api::{Condition, Status},
-    text::counted,
+    cluster::slim,
+    model::{Key, Table, Traffic},
+    text::some_of,
 };
-
-pub const OVERRIDE: &str = "undo the change there, or give --allow-unsteering if it is meant";
-/// How long `Routed` may be unknown once the rules are in place.
-const ROUTE_CHECK: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Default)]
 pub struct Health {
     pub pods: usize,
-    routed: Option<bool>,
-    /// Why it is not known to be routed.
-    cause: Option<String>,
+    /// Whether its table has a route, if that is known.
+    pub routed: Option<bool>,
+    /// Which route its pods lack, if that is known.
+    pub missing_route: Option<String>,
 }
 
 impl Health {
-    pub fn of(status: &Status) -> Self {
-        let pods = status.member_pods.max(status.steered_pods).and_then(|pods| pods.try_into().ok());
-        let routed = status.routed().and_then(Condition::holds);
-        let cause = status.routed().filter(|_| routed != Some(true)).map(|condition| condition.message.clone());
-        Self { pods: pods.unwrap_or(0), routed, cause }
+    pub fn of(application: &slim::Application) -> Self {
+        let Some(status) = application.status() else { return Self::default() };
+        let traffic = application.spec().ok().and_then(|spec| spec.parse().traffic.ok());
+        let by_routes = Self::routes(status).find_map(|(table, routes)| {
+            missing_route(&routes, traffic.as_deref().filter(|traffic| traffic.table == table)?)
+        });
+        let by_condition = status.routed().filter(|it| it.holds() == Some(false)).map(|it| it.message.clone());
+        Self {
+            pods: status
+                .member_pods
+                .and_then(|pods| pods.try_into().ok())
+                .filter(|_| status.cnf.is_some())
+                .unwrap_or(0),
+            routed: status.routed().and_then(Condition::holds),
+            missing_route: by_routes.or(by_condition),
+        }
     }
 
-    pub fn has_something_to_lose(&self) -> bool {
-        self.pods > 0 || self.routed == Some(true)
+    /// The routes that each ready replica is known to have in the application's table.
+    pub fn routes(status: &Status) -> impl Iterator<Item = (Table, Vec<Ipv4Net>)> {
+        let tables = status.replicas.iter().filter(|replica| replica.ready).filter_map(|it| it.routes.as_ref());
+        tables.filter_map(|it| {
+            Some((Table(it.table.try_into().ok()?), it.destinations.iter().flat_map(|text| text.parse()).collect()))
+        })
     }
 
-    /// Why it steers no packet, if that is known.
-    pub fn idleness(&self) -> Option<&'static str> {
-        (self.pods == 0).then_some("has no pods").or((self.routed == Some(false)).then_some("is not Routed"))
+    pub fn is_steering(&self) -> bool {
+        self.pods > 0 && self.missing_route.is_none()
     }
+}
 
-    /// Fails only on what is certain.
-    pub fn is_not_lost_in(&self, now: &Self) -> Result<(), Fault> {
-        match (self.routed, now.routed) {
-            _ if self.pods > 0 && now.pods == 0 => {
-                Err(Fault::Final(format!("it went from {} to none; {OVERRIDE}", counted(self.pods, "pod"))))
+/// Says which of the destinations has no route at all. One that has a route for a part is like "everywhere", for which
+/// the table decides what goes by the WAN.
+pub fn missing_route(routes: &[Ipv4Net], traffic: &Traffic) -> Option<String> {
+    let is_routed = |range: &Ipv4Net| routes.iter().any(|route| route.contains(range) || range.contains(route));
+    let missing: Vec<_> = traffic.listed().filter(|&it| traffic.precision(it).is_some() && !is_routed(&it)).collect();
+    match (routes, missing.as_slice()) {
+        ([], _) => Some(format!("table {} is empty", traffic.table)),
+        (_, []) => None,
+        _ => Some(format!("table {} has no route for {}", traffic.table, some_of(&missing))),
+    }
+}
+
+/// What `read` takes from each application that is staying, and that the user may list in all or in these namespaces.
+pub async fn read_all<T>(
+    visit: &Visit<'_>,
+    namespaces: &BTreeSet<&str>,
+    read: impl Fn(&slim::Application) -> T,
+) -> Result<BTreeMap<Key, T>, Fault> {
+    let list = async |link: Link<'_>| {
+        let (kind, mut all) = (Kind::application(), BTreeMap::new());
+        let mut add = |object: slim::Application| {
+            if object.metadata.deletion_timestamp.is_none() {
+                all.insert(slim::key(&object), read(&object));
             }
-            (Some(true), Some(false)) => Err(now.no_longer_routed()),
-            _ => Ok(()),
+            Ok(())
+        };
+        if !link.each_if_allowed(&kind.path(None), &mut add).await? {
+            let mut namespaces = namespaces.clone();
+            namespaces.insert(link.client.default_namespace());
+            for namespace in namespaces {
+                link.each_if_allowed(&kind.path(Some(namespace)), &mut add).await?;
+            }
         }
-    }
-
-    /// The application has been `In Sync` for `settled`.
-    pub fn is_kept_in(&self, now: &Self, settled: Duration) -> Result<(), Fault> {
-        self.is_not_lost_in(now)?;
-        match (self.routed, now.routed) {
-            (Some(true), None) if settled > ROUTE_CHECK => Err(now.no_longer_routed()),
-            (Some(true), None) => Err(Fault::Pending(format!("it is not known to be Routed ({})", now.cause()))),
-            _ => Ok(()),
-        }
-    }
-
-    fn cause(&self) -> &str {
-        self.cause.as_deref().unwrap_or("not reported")
-    }
-
-    fn no_longer_routed(&self) -> Fault {
-        Fault::Final(format!("it is no longer Routed ({}); {OVERRIDE}", self.cause()))
-    }
+        Ok(all)
+    };
+    visit.persist(list).await
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
-    fn status((pods, routed): (u32, &str)) -> Status {
-        let condition = json!({
-            "type": "Routed", "status": routed, "reason": "", "message": "", "observedGeneration": 1, "lastTransitionTime": "",
-        });
-        serde_json::from_value(json!({"state": "In Sync", "memberPods": pods, "conditions": [condition]})).unwrap()
-    }
-
     #[test]
-    fn only_losing_every_pod_or_the_route_fails() {
-        for (before, after, seconds, verdict) in [
-            ((5, "True"), (1, "True"), 0, "Ok"),
-            ((0, "False"), (0, "False"), 0, "Ok"),
-            ((5, "Unknown"), (5, "False"), 0, "Ok"),
-            ((5, "True"), (0, "True"), 0, "Final(\"it went from 5 pods to none"),
-            ((5, "True"), (5, "False"), 0, "Final(\"it is no longer Routed"),
-            ((5, "True"), (5, "Unknown"), 1, "Pending"),
-            ((5, "True"), (5, "Unknown"), 16, "Final(\"it is no longer Routed"),
+    fn a_destination_lacks_a_route_only_if_none_meets_it() {
+        let ranges = |text: &str| text.split_whitespace().map(|it| it.parse().unwrap()).collect::<Vec<_>>();
+        for (routes, destinations, excluded, lack) in [
+            ("", "0.0.0.0/0", "", Some("table 40 is empty")),
+            ("10.20.0.0/16", "0.0.0.0/0", "", None),
+            ("10.20.0.0/16", "10.0.0.0/8 10.20.1.0/24", "", None),
+            ("10.20.0.0/16", "10.2.0.0/16 10.20.0.0/16", "", Some("table 40 has no route for 10.2.0.0/16")),
+            ("10.20.0.0/16", "10.2.0.0/16 10.20.0.0/16", "10.2.0.0/15", None),
         ] {
-            let outcome =
-                Health::of(&status(before)).is_kept_in(&Health::of(&status(after)), Duration::from_secs(seconds));
-            assert!(format!("{outcome:?}").contains(verdict), "{before:?} to {after:?}: {outcome:?}");
+            let traffic = Traffic { destinations: ranges(destinations), excluded: ranges(excluded), table: Table::WAN };
+            assert_eq!(missing_route(&ranges(routes), &traffic).as_deref(), lack, "{destinations}");
         }
     }
 }

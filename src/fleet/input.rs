@@ -1,54 +1,82 @@
-//! Reads manifests from files, folders and standard input.
+//! Reads manifests from files, folders and standard input, for each site.
 
 use std::{
+    collections::{HashMap, hash_map::Entry},
     fs::File,
     io::Read,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use anyhow::{Context, bail, ensure};
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
-use serde_saphyr::{Options, Spanned, UserMessageFormatter};
 
-use super::Manifest;
+use super::{
+    Manifest, Site,
+    yaml::{self, MOST_BYTES},
+};
 use crate::text::{excerpt, joined, printable};
 
-/// Of all the input together, both as it is read and once its aliases are expanded.
-const MOST_BYTES: usize = 8 << 20;
 const MOST_OBJECTS: usize = 5000;
-const MOST_DEPTH: usize = 64;
-/// For each document.
-const MOST_NODES_FROM_ALIASES: usize = 50_000;
-const SHOWN_FAULTS: usize = 20;
+const SHOWN_FAULTS: usize = 200;
+/// In a path, it stands for each site's name.
+const PLACEHOLDER: &str = "{context}";
+const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Intent {
     #[default]
     Apply,
+    /// What the input lacks is deleted, so no file of it may be empty.
+    ApplyAndPrune,
     /// An object need only be named, not be valid.
     Delete,
 }
 
-/// Namespaces come first, and the rest in the order given. Fails if anything is wrong with any of them.
-pub fn read_manifests(sources: &[PathBuf], namespace: Option<&str>, intent: Intent) -> anyhow::Result<Vec<Manifest>> {
-    let mut input = Input { namespace, intent, ..Input::default() };
-    for source in sources {
-        if source == Path::new("-") {
-            input.read("standard input", std::io::stdin())?;
-            continue;
-        }
-        for path in files(source).with_context(|| format!("cannot read {}", source.display()))? {
-            let name = printable(&path.display().to_string());
-            input.read(&name, File::open(&path).with_context(|| format!("cannot read {name}"))?)?;
-        }
-    }
-    input.finish()
+/// One site's manifests: Namespaces first, and the rest in the order given.
+pub type Manifests = [Rc<Manifest>];
+
+pub enum Input {
+    Shared(Box<Manifests>),
+    BySite(HashMap<String, Box<Manifests>>),
 }
 
-fn files(source: &Path) -> std::io::Result<Vec<PathBuf>> {
-    if !source.is_dir() {
+impl Input {
+    /// Fails if anything is wrong with any site's input.
+    pub fn read(paths: &[PathBuf], sites: &[Site], namespace: Option<&str>, intent: Intent) -> anyhow::Result<Self> {
+        let mut reader = Reader { namespace, intent, ..Reader::default() };
+        if !paths.iter().any(|path| path.to_string_lossy().contains(PLACEHOLDER)) {
+            return Ok(Self::Shared(reader.manifests(paths)?));
+        }
+        let mut by_site = HashMap::new();
+        for Site { name, .. } in sites {
+            let own_paths = paths.iter().map(|path| path_for(name, path)).collect::<Result<Vec<_>, _>>()?;
+            let manifests = reader.manifests(&own_paths).with_context(|| format!("context {name:?}"))?;
+            by_site.insert(name.clone(), manifests);
+        }
+        Ok(Self::BySite(by_site))
+    }
+
+    pub fn of(&self, site: &Site) -> &Manifests {
+        match self {
+            Self::Shared(manifests) => manifests,
+            Self::BySite(all) => all.get(&site.name).map_or(&[], |manifests| manifests),
+        }
+    }
+}
+
+fn path_for(site: &str, path: &Path) -> anyhow::Result<PathBuf> {
+    let Some(pattern) = path.to_str().filter(|text| text.contains(PLACEHOLDER)) else { return Ok(path.into()) };
+    let stays_inside = site.split('/').all(|part| !["", ".", ".."].contains(&part));
+    ensure!(stays_inside, "the context {site:?} cannot stand for {PLACEHOLDER} in a path; rename it");
+    Ok(pattern.replace(PLACEHOLDER, site).into())
+}
+
+fn files(source: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    if !source.is_dir() || source == Path::new("-") {
         return Ok(vec![source.into()]);
+    }
+    if let Some(name) = KUSTOMIZATIONS.iter().find(|name| source.join(name).is_file()) {
+        bail!("it has a {name}; render it, as in `kubectl kustomize {} | sdewan-sync apply -f -`", source.display());
     }
     let is_manifest = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -60,134 +88,132 @@ fn files(source: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn options() -> Options {
-    serde_saphyr::options! {
-        // As kubectl reads `defaultMode: 0644`.
-        legacy_octal_numbers: true,
-        // A snippet could show a Secret.
-        with_snippet: false,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_NODES_FROM_ALIASES },
-        budget: serde_saphyr::budget! {
-            max_depth: MOST_DEPTH,
-            max_total_scalar_bytes: MOST_BYTES,
-            enforce_alias_anchor_ratio: false,
-        },
-    }
+/// What one file holds, or several together.
+#[derive(Default)]
+struct Contents {
+    manifests: Vec<Rc<Manifest>>,
+    faults: Vec<String>,
+    bytes_read: usize,
+    bytes_expanded: usize,
 }
 
-fn syntax_fault(name: &str, error: &serde_saphyr::Error) -> String {
-    let place = error.location().map_or(name.into(), |location| format!("{name}:{}", location.line()));
-    let cause = excerpt(&error.render_with_formatter(&UserMessageFormatter), 400);
-    if !cause.contains("too large or too complex") {
-        return format!("{place}: {cause}");
+impl Contents {
+    fn check_limits(&self, place: &str) -> anyhow::Result<()> {
+        let (most, objects) = (MOST_BYTES >> 20, self.manifests.len() + self.faults.len());
+        ensure!(self.bytes_read <= MOST_BYTES, "{place}: the input is over the limit of {most} MiB; split it");
+        ensure!(self.bytes_expanded <= MOST_BYTES, "{place}: the input expands past the limit of {most} MiB");
+        ensure!(objects <= MOST_OBJECTS, "{place}: over the limit of {MOST_OBJECTS} objects");
+        Ok(())
     }
-    format!(
-        "{place}: {cause}; a document may nest {MOST_DEPTH} levels, take {MOST_NODES_FROM_ALIASES} nodes from aliases \
-         and expand to {} MiB",
-        MOST_BYTES >> 20
-    )
-}
 
-#[derive(Deserialize)]
-struct ItemLines {
-    items: Vec<Spanned<IgnoredAny>>,
+    fn add(&mut self, file: &Self) {
+        self.manifests.extend_from_slice(&file.manifests);
+        self.faults.extend_from_slice(&file.faults);
+        self.bytes_read += file.bytes_read;
+        self.bytes_expanded += file.bytes_expanded;
+    }
 }
 
 #[derive(Default)]
-struct Input<'a> {
+struct Reader<'a> {
     namespace: Option<&'a str>,
     intent: Intent,
-    bytes_read: usize,
-    bytes_expanded: usize,
-    manifests: Vec<Manifest>,
-    faults: Vec<String>,
+    /// A file that several sites use is read and kept once.
+    files: HashMap<PathBuf, Contents>,
 }
 
-impl Input<'_> {
-    fn read(&mut self, name: &str, source: impl Read) -> anyhow::Result<()> {
-        let mut bytes = Vec::new();
-        let read = source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes);
-        self.bytes_read += read.with_context(|| format!("cannot read {name}"))?;
-        ensure!(
-            self.bytes_read <= MOST_BYTES,
-            "{name}: the input is over the limit of {} MiB; split it",
-            MOST_BYTES >> 20
-        );
-
-        let (mut for_values, mut for_lines) = (bytes.as_slice(), bytes.as_slice());
-        let mut item_lines = serde_saphyr::read_with_options::<_, ItemLines>(&mut for_lines, options());
-        let mut passed_over = 0;
-        for document in serde_saphyr::read_with_options::<_, Spanned<Value>>(&mut for_values, options()) {
-            let Spanned { mut value, referenced, .. } = match document {
-                Ok(document) => document,
-                Err(error) => {
-                    // Text that was copied from a web page has them, and they look like any other space.
-                    let is_pasted = String::from_utf8_lossy(&bytes).contains('\u{a0}');
-                    let hint = if is_pasted { "; the file has no-break spaces (U+00A0), so retype them" } else { "" };
-                    self.faults.push(syntax_fault(name, &error) + hint);
-                    break;
-                }
-            };
-            let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-            if let Some(items) = value.get_mut("items").filter(|_| is_list).and_then(Value::as_array_mut) {
-                let lines = item_lines.nth(std::mem::take(&mut passed_over)).and_then(Result::ok);
-                for (position, item) in items.drain(..).enumerate() {
-                    let line = lines
-                        .as_ref()
-                        .and_then(|lines| lines.items.get(position))
-                        .map_or(referenced, |it| it.referenced);
-                    self.add(format!("{name}:{}", line.line()), item)?;
-                }
-            } else {
-                passed_over += 1;
-                self.add(format!("{name}:{}", referenced.line()), value)?;
+impl Reader<'_> {
+    fn manifests(&mut self, sources: &[PathBuf]) -> anyhow::Result<Box<Manifests>> {
+        let mut all = Contents::default();
+        for source in sources {
+            let paths = files(source).with_context(|| format!("cannot read {}", source.display()))?;
+            if paths.is_empty() && self.intent == Intent::ApplyAndPrune {
+                all.faults.push(holds_nothing(&source.display().to_string()));
+            }
+            for path in paths {
+                all.add(self.file(&path)?);
+                all.check_limits(&path.display().to_string())?;
             }
         }
-        Ok(())
+        self.finish(all)
     }
 
-    fn add(&mut self, place: String, object: Value) -> anyhow::Result<()> {
-        self.bytes_expanded += object.to_string().len();
-        ensure!(
-            self.bytes_expanded <= MOST_BYTES,
-            "{place}: the input expands past the limit of {} MiB",
-            MOST_BYTES >> 20
-        );
-        ensure!(
-            self.manifests.len() + self.faults.len() < MOST_OBJECTS,
-            "{place}: over the limit of {MOST_OBJECTS} objects"
-        );
-        match Manifest::new(place.clone(), object, self.namespace, self.intent) {
-            Err(fault) => self.faults.push(format!("{place}: {}", excerpt(&fault, 400))),
-            Ok(manifest) => match self.manifests.iter().find(|earlier| earlier.is_same_object(&manifest)) {
-                None => self.manifests.push(manifest),
-                Some(earlier) if earlier.json == manifest.json || self.intent == Intent::Delete => {}
-                Some(earlier) => {
-                    self.faults.push(format!("{place}: {manifest} is at {} too, and differs", earlier.place))
+    fn file(&mut self, path: &Path) -> anyhow::Result<&Contents> {
+        let key = path.canonicalize().unwrap_or(path.into());
+        if !self.files.contains_key(&key) {
+            let name = printable(&path.display().to_string());
+            let contents = match name.as_str() {
+                "-" => self.parse("standard input", std::io::stdin())?,
+                _ => self.parse(&name, File::open(path).with_context(|| format!("cannot read {name}"))?)?,
+            };
+            self.files.insert(key.clone(), contents);
+        }
+        Ok(&self.files[&key])
+    }
+
+    fn parse(&self, name: &str, source: impl Read) -> anyhow::Result<Contents> {
+        let (mut file, mut bytes) = (Contents::default(), Vec::new());
+        let read = source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes);
+        file.bytes_read = read.with_context(|| format!("cannot read {name}"))?;
+        file.check_limits(name)?;
+        let syntax_fault = yaml::read(&bytes, |document| {
+            file.bytes_expanded += document.bytes.max(document.objects.iter().map(|(_, json)| json.len()).sum());
+            file.check_limits(name)?;
+            for (line, json) in document.objects {
+                let place = format!("{name}:{line}");
+                match Manifest::new(place.clone(), serde_json::from_str(&json)?, self.namespace, self.intent) {
+                    Ok(manifest) => file.manifests.push(manifest.into()),
+                    Err(faults) => {
+                        let lines = faults.iter().map(|fault| format!("{place}: {}", excerpt(fault, 8000)));
+                        file.faults.push(joined(lines, "\n"));
+                    }
                 }
-            },
+                file.check_limits(&place)?;
+            }
+            Ok(())
+        })?;
+        file.faults.extend(syntax_fault.map(|fault| format!("{name}{fault}")));
+        if file.manifests.is_empty() && file.faults.is_empty() && self.intent == Intent::ApplyAndPrune {
+            file.faults.push(holds_nothing(name));
         }
-        Ok(())
+        Ok(file)
     }
 
-    fn finish(mut self) -> anyhow::Result<Vec<Manifest>> {
-        if !self.faults.is_empty() {
-            let more = self.faults.len().checked_sub(SHOWN_FAULTS + 1).map(|more| format!("and {} more", more + 1));
-            let faults = joined(self.faults.into_iter().take(SHOWN_FAULTS).chain(more), "\n");
-            bail!("the input has faults, so nothing was changed\n{faults}");
+    fn finish(&self, Contents { manifests, mut faults, .. }: Contents) -> anyhow::Result<Box<Manifests>> {
+        let (mut seen, mut unique) = (HashMap::new(), Vec::new());
+        for manifest in &manifests {
+            match seen.entry((&manifest.kind.group, &manifest.kind.kind, &manifest.namespace, &manifest.name)) {
+                Entry::Vacant(entry) => unique.push(Rc::clone(entry.insert(manifest))),
+                Entry::Occupied(earlier) if earlier.get().json == manifest.json || self.intent == Intent::Delete => {}
+                Entry::Occupied(earlier) => {
+                    faults.push(format!(
+                        "{}: {manifest} is at {} too, and differs",
+                        manifest.place,
+                        earlier.get().place
+                    ));
+                }
+            }
         }
-        ensure!(
-            !self.manifests.is_empty(),
-            "the input holds no objects; in a folder, .yaml, .yml and .json files are read"
-        );
-        self.manifests.sort_by_key(|manifest| !manifest.is_namespace());
-        Ok(self.manifests)
+        if faults.len() > SHOWN_FAULTS {
+            let more = faults.drain(SHOWN_FAULTS..).count();
+            faults.push(format!("and {more} more"));
+        }
+        ensure!(faults.is_empty(), "the input has faults, so nothing was changed\n{}", faults.join("\n"));
+        ensure!(!unique.is_empty(), "the input holds no objects; in a folder, .yaml, .yml and .json files are read");
+        unique.sort_by_key(|manifest| !manifest.is_namespace());
+        Ok(unique.into())
     }
+}
+
+fn holds_nothing(name: &str) -> String {
+    format!(
+        "{name}: it holds no objects, as after a failed render, and --prune would delete what it held; fill it or remove it"
+    )
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -201,9 +227,9 @@ spec:
 ";
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
-        let mut input = Input { namespace: Some("default"), ..Input::default() };
-        let manifests =
-            input.read("in.yaml", bytes.as_ref()).and_then(|()| input.finish()).map_err(|error| error.to_string())?;
+        let reader = Reader { namespace: Some("default"), ..Reader::default() };
+        let manifests = reader.parse("in.yaml", bytes.as_ref()).and_then(|contents| reader.finish(contents));
+        let manifests = manifests.map_err(|error| error.to_string())?;
         Ok(manifests.into_iter().map(|manifest| serde_json::from_slice(&manifest.json).unwrap()).collect())
     }
 
@@ -229,6 +255,10 @@ spec:
             windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             WEB.replace("name: web", "name: &it web").replace("app: web", "app: *it").into_bytes(),
             format!("{WEB}---\n{WEB}").into_bytes(),
+            WEB.replace("spec:\n", &format!("spec:\n{}", "  # retired\n".repeat(5000))).into_bytes(),
+            WEB.replace("{app: web}", "{<<: [{app: web}, {app: second}], <<: {app: third}}").into_bytes(),
+            WEB.replace("{app: web}", "{<<: {app: merged}, app: web}").into_bytes(),
+            format!("{WEB}  appNamespace:").into_bytes(),
             serde_json::to_string_pretty(&list).unwrap().replace("  ", "\t").into_bytes(),
             serde_saphyr::to_string(&list).unwrap().into_bytes(),
         ] {
@@ -296,10 +326,84 @@ spec:
             ("[".repeat(100) + &"]".repeat(100), "nest 64 levels"),
             (format!("a0: &a0 x\n{}", joined(laughs, "\n")), "alias"),
             (long_alias, "expand to 8 MiB"),
+            (format!("a: [{}]", "0,".repeat(250_000)), "250000 nodes"),
+            (
+                format!("---\n{{kind: List, items: [], a: &a {}, b: [{}]}}\n", "x".repeat(9000), "*a,".repeat(500))
+                    .repeat(2),
+                "8 MiB",
+            ),
+            (
+                format!("---\n{{kind: List, items: [], status: [&a {}, {}]}}\n", "x".repeat(9000), "*a,".repeat(500))
+                    .repeat(2),
+                "8 MiB",
+            ),
             ("---\n7\n".repeat(MOST_OBJECTS + 1), "5000 objects"),
         ] {
             let fault = read(input).unwrap_err();
             assert!(fault.contains(limit), "{fault}");
         }
+    }
+
+    #[test]
+    fn what_is_dropped_from_an_export_does_not_count_toward_the_limit_on_nodes() {
+        let status = format!("status: {{members: [{}]}}", "m,".repeat(330));
+        let item = |n| format!("- {{apiVersion: v1, kind: Pod, metadata: {{name: p{n}}}, {status}}}\n");
+        let objects = read(format!("items:\n{}kind: List", joined((0..800).map(item), ""))).unwrap();
+        assert_eq!(objects.len(), 800);
+        assert_eq!(objects[799], json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p799"}}));
+    }
+
+    #[test]
+    fn items_of_a_kind_that_is_no_list_are_kept_whole() {
+        let menu = json!({"apiVersion": "a.b/v1", "items": [{"status": 1}], "kind": "Menu", "metadata": {"name": "m"}});
+        assert_eq!(read(format!("{WEB}---\n---\n{menu}\n---\n{menu}")).unwrap()[1], menu);
+    }
+
+    #[test]
+    fn every_bad_value_is_named_and_no_pattern_is_shown() {
+        let spec = "  destinations: ['fd00::/8', '*.example.com', 10.0.0.0/8]\n  excludedDestinations: [10/8]\n  \
+                    appNamespace: Shop\n  network: a/b/c\n  cnfPurpose: x y\n  colour: 1\n  size: 2";
+        let fault = read(WEB.replace("app: web", "app: -web") + spec).unwrap_err();
+        for word in ["fd00::/8", "*.example.com", "10/8", "Shop", "a/b/c", "x y", "-web", "colour", "size", "IPv4"] {
+            assert!(fault.contains(word), "{word}: {fault}");
+        }
+        assert!(!fault.contains("0-9") && !fault.contains('^'), "{fault}");
+    }
+
+    #[test]
+    fn a_secret_is_sent_as_data_and_no_fault_shows_its_value() {
+        let secret = |fields| read(format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: s}}\n{fields}"));
+        let stored = secret("data: {a: b2xk, b: b2xk}\nstringData: {a: new, c: }").unwrap().remove(0);
+        assert_eq!((&stored["data"], stored.get("stringData")), (&json!({"a": "bmV3", "b": "b2xk", "c": ""}), None));
+        for fields in [
+            "stringData: {password: 73914655}",
+            "stringData: {password: [73914655]}",
+            "stringData: {password: {73914655: a}}",
+            "stringData: password=73914655",
+            "data: {password: 73914655}",
+            "data: [73914655]",
+            "stringData: {password: 73914655e999}",
+            "stringData: {password: !!int x73914655}",
+            "stringData: {password: *73914655}",
+            "stringData: {password: 7391465573914655739146557391465573914655}",
+        ] {
+            let fault = secret(fields).unwrap_err();
+            assert!(fault.contains("in.yaml:") && !fault.contains("73914655"), "{fault}");
+        }
+    }
+
+    #[test]
+    fn a_folder_is_refused_if_it_needs_kustomize_or_would_be_pruned_by_an_empty_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let save = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+        let read = |intent| Input::read(&[folder.path().into()], &[], None, intent).map_err(|it| format!("{it:#}"));
+        save("web.yaml", WEB);
+        for empty in ["", "# nothing\n---\n", "{kind: List, items: []}"] {
+            save("login.yaml", empty);
+            assert!(read(Intent::Apply).is_ok());
+            assert!(read(Intent::ApplyAndPrune).err().unwrap().contains("login.yaml: it holds no objects"));
+        }
+        save("kustomization.yaml", "resources: [web.yaml]");
+        assert!(read(Intent::Apply).err().unwrap().contains("kubectl kustomize"));
     }
 }

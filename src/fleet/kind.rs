@@ -12,6 +12,9 @@ use super::{
 };
 use crate::api::SdewanApplication;
 
+/// With applications, these decide which pods are steered.
+const STEERING: [(&str, &str); 4] = [("", "Namespace"), ("", "Node"), ("", "Pod"), ("apps", "Deployment")];
+
 pub struct Kind {
     pub gvk: GroupVersionKind,
     plural: String,
@@ -42,6 +45,22 @@ impl Kind {
         type It = SdewanApplication;
         let gvk = GroupVersionKind::gvk(&It::group(&()), &It::version(&()), &It::kind(&()));
         Self { gvk, plural: It::plural(&()).into(), namespaced: true }
+    }
+
+    /// One of Kubernetes' own kinds of version 1, whose plural ends in a plain `s`.
+    pub fn built_in(group: &str, kind: &str) -> Self {
+        let (gvk, plural) = (GroupVersionKind::gvk(group, "v1", kind), kind.to_lowercase() + "s");
+        Self { gvk, plural, namespaced: !["Namespace", "Node"].contains(&kind) }
+    }
+
+    /// The kinds whose objects decide which pods are steered, in the form of `all`.
+    pub fn all_that_steer() -> Vec<Vec<Self>> {
+        STEERING
+            .iter()
+            .map(|(group, kind)| Self::built_in(group, kind))
+            .chain([Self::application()])
+            .map(|it| vec![it])
+            .collect()
     }
 
     fn new(group: &str, version: &str, resource: APIResource) -> Self {
@@ -89,7 +108,25 @@ impl Kind {
     }
 
     pub fn is_namespace(&self) -> bool {
-        self.is("", "Namespace")
+        self.is("", "Namespace") || self.is("project.openshift.io", "Project")
+    }
+
+    /// Whether deleting one of its objects deletes others too, whoever made those.
+    pub fn holds_other_objects(&self) -> bool {
+        self.is_namespace() || self.is_crd()
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    pub fn may_steer(&self) -> bool {
+        self.is_application() || STEERING.iter().any(|(group, kind)| self.is(group, kind))
+    }
+
+    /// Whether it is one of upstream's other kinds, such as CNFRoute, which fill or empty the CNF's routing tables.
+    pub fn may_route(&self) -> bool {
+        self.gvk.group == SdewanApplication::group(&()) && !self.is_application()
     }
 
     /// Of its objects in one namespace, or in all.

@@ -1,6 +1,6 @@
 //! One object from the input: checked, and rid of what ties it to the cluster that it was exported from.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use arcstr::ArcStr;
 use hyper::body::Bytes;
@@ -8,11 +8,20 @@ use kube::{
     Resource,
     core::{GroupVersionKind, TypeMeta},
 };
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
-use super::{GROUP_LABEL, Intent, ORDER_ANNOTATION, validate::validate};
+use super::{
+    Intent,
+    marks::{Marks, UNCHECKED},
+    secret,
+    validate::validate,
+};
 use crate::api::{self, SdewanApplication};
 
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SET_BY_THE_SERVER: [&str; 9] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
@@ -36,6 +45,8 @@ pub struct Manifest {
     pub json: Bytes,
     /// For a CRD, the group and kind that it defines.
     defined: Option<(String, String)>,
+    /// Whether it is the controller's own Deployment.
+    pub is_controller: bool,
 }
 
 impl fmt::Display for Manifest {
@@ -59,60 +70,51 @@ fn word(object: &Value, pointer: &str, allowed: &str) -> Result<Option<String>, 
 }
 
 impl Manifest {
+    /// Or else its faults.
     pub(super) fn new(
         place: String,
         mut object: Value,
         asked_namespace: Option<&str>,
         intent: Intent,
-    ) -> Result<Self, String> {
-        if !object.is_object() {
-            return Err("this is not a Kubernetes object, which starts with apiVersion and kind".into());
-        }
-        let required = |pointer: &str, allowed| {
-            word(&object, pointer, allowed)?.ok_or_else(|| format!("{} is missing", pointer[1..].replace('/', ".")))
-        };
-        let types = TypeMeta { api_version: required("/apiVersion", "-./")?, kind: required("/kind", "-")? };
-        let kind = GroupVersionKind::try_from(&types).map_err(|error| error.to_string())?;
-        let (name, own_namespace) = (required("/metadata/name", "-._:@")?, word(&object, "/metadata/namespace", "-")?);
-        if let Some((own, asked)) = own_namespace.as_deref().zip(asked_namespace).filter(|(own, asked)| own != asked) {
-            return Err(format!("its namespace is {own}, but -n {asked} was given; drop one of them"));
-        }
-        for field in ["labels", "annotations"] {
-            let mut entries = object["metadata"][field].as_object().into_iter().flatten();
-            if let Some((key, value)) = entries.find(|(_, value)| !value.is_string()) {
-                return Err(format!("metadata.{field}.{key} reads as {value}, which is not text; quote it"));
-            }
-            if !matches!(object["metadata"][field], Value::Null | Value::Object(_)) {
-                return Err(format!("metadata.{field} must be a map of keys to values"));
-            }
-        }
+    ) -> Result<Self, Vec<String>> {
+        let (kind, name, namespace) = identify(&object, asked_namespace).map_err(|fault| vec![fault])?;
         strip(&mut object);
-        let namespace = own_namespace.as_deref().or(asked_namespace).map(ArcStr::from);
-        let expected = SdewanApplication::api_version(&());
-        if types.kind == SdewanApplication::kind(&()) && types.api_version != expected {
-            return Err(format!("apiVersion must be {expected}"));
-        }
+        let is_application = kind.kind == SdewanApplication::kind(&());
         // Tools that keep every number as a float write 40.0, and kubectl takes that.
-        if let Some(table) = object.pointer_mut("/spec/routingTable").filter(|_| types.api_version == expected) {
-            let whole = table.as_f64().filter(|number| *number == f64::from(*number as u32));
-            whole.into_iter().for_each(|number| *table = (number as u32).into());
+        if let Some(table) = object.pointer_mut("/spec/routingTable").filter(|_| is_application)
+            && let Some(whole) = table.as_f64().filter(|number| *number == f64::from(*number as u32))
+        {
+            *table = (whole as u32).into();
         }
-        if intent == Intent::Apply {
-            validate(&object, types.kind == SdewanApplication::kind(&()))?;
+        if intent != Intent::Delete {
+            validate(&object, is_application)?;
+            if is_application {
+                drop_nulls(&mut object["spec"]);
+            }
+            if secret::is_secret(&kind) {
+                secret::move_string_data(&mut object)?;
+            }
         }
         let text = |pointer| Some(object.pointer(pointer)?.as_str()?.to_owned());
         let defined =
             text("/spec/group").zip(text("/spec/names/kind")).filter(|_| kind.kind == "CustomResourceDefinition");
-        Ok(Self { place, kind, name: name.into(), namespace, json: object.to_string().into(), defined })
+        let is_controller = kind.kind == "Deployment"
+            && object["spec"]["template"]["metadata"]["labels"][api::NAME_LABEL] == api::PROGRAM;
+        Ok(Self { place, kind, name, namespace, json: object.to_string().into(), defined, is_controller })
     }
 
-    /// Marks it as the group's, with its place in the input.
-    pub fn join(&mut self, group: &str, position: usize) -> serde_json::Result<()> {
-        let mut object: Value = serde_json::from_slice(&self.json)?;
-        object["metadata"]["labels"][GROUP_LABEL] = group.into();
-        object["metadata"]["annotations"][ORDER_ANNOTATION] = position.to_string().into();
-        self.json = object.to_string().into();
-        Ok(())
+    /// The object with these labels and annotations added.
+    pub(super) fn with(&self, marks: &Marks) -> serde_json::Result<Bytes> {
+        if marks.is_empty() {
+            return Ok(self.json.clone());
+        }
+        let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(&self.json)?;
+        let mut metadata: Value = serde_json::from_str(fields.get("metadata").map_or("{}", |it| it.get()))?;
+        for (field, key, value) in marks {
+            metadata[field][key] = value.as_str().into();
+        }
+        fields.insert("metadata".into(), to_raw_value(&metadata)?);
+        Ok(serde_json::to_vec(&fields)?.into())
     }
 
     pub fn is_application(&self) -> bool {
@@ -126,18 +128,49 @@ impl Manifest {
     pub fn defines(&self, kind: &GroupVersionKind) -> bool {
         self.defined.as_ref().is_some_and(|(group, name)| *group == kind.group && *name == kind.kind)
     }
+}
 
-    pub(super) fn is_same_object(&self, other: &Self) -> bool {
-        (&self.name, &self.namespace, &self.kind.kind, &self.kind.group)
-            == (&other.name, &other.namespace, &other.kind.kind, &other.kind.group)
+/// Its kind, name and namespace.
+fn identify(
+    object: &Value,
+    asked_namespace: Option<&str>,
+) -> Result<(GroupVersionKind, ArcStr, Option<ArcStr>), String> {
+    if !object.is_object() {
+        return Err("this is not a Kubernetes object, which starts with apiVersion and kind".into());
+    }
+    if object["apiVersion"].as_str().is_some_and(|version| version.starts_with("kustomize.config.k8s.io/")) {
+        return Err("this is for kustomize; render it, as in `kubectl kustomize DIR | sdewan-sync apply -f -`".into());
+    }
+    let required = |pointer: &str, allowed| {
+        word(object, pointer, allowed)?.ok_or_else(|| format!("{} is missing", pointer[1..].replace('/', ".")))
+    };
+    let types = TypeMeta { api_version: required("/apiVersion", "-./")?, kind: required("/kind", "-")? };
+    let kind = GroupVersionKind::try_from(&types).map_err(|error| error.to_string())?;
+    let (name, own_namespace) = (required("/metadata/name", "-._:@")?, word(object, "/metadata/namespace", "-")?);
+    if let Some((own, asked)) = own_namespace.as_deref().zip(asked_namespace).filter(|(own, asked)| own != asked) {
+        return Err(format!("its namespace is {own}, but -n {asked} was given; drop one of them"));
+    }
+    let expected = SdewanApplication::api_version(&());
+    if types.kind == SdewanApplication::kind(&()) && types.api_version != expected {
+        return Err(format!("apiVersion must be {expected}"));
+    }
+    Ok((kind, name.into(), own_namespace.as_deref().or(asked_namespace).map(ArcStr::from)))
+}
+
+/// A field with no value means the same as none, and the server would store the difference.
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(fields) = value {
+        fields.retain(|_, value| !value.is_null());
+        fields.values_mut().for_each(drop_nulls);
     }
 }
 
+/// Takes out what ties an object to the cluster that it is stored in. It keeps its group.
 pub(super) fn strip(object: &mut Value) {
     object.as_object_mut().map(|object| object.remove("status"));
     let Some(metadata) = object["metadata"].as_object_mut() else { return };
     if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        annotations.retain(|key, _| key != LAST_APPLIED && key != UNCHECKED);
     }
     // Each site's controller puts these on, and takes them off.
     if let Some(Value::Array(finalizers)) = metadata.get_mut("finalizers") {

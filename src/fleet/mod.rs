@@ -1,8 +1,8 @@
-//! `apply`, `diff`, `status` and `delete` across clusters, each a kubeconfig context. Uses `api`, `cluster` and
-//! `model`.
+//! `apply`, `diff`, `status` and `delete` across clusters, each a kubeconfig context. Uses `api`, `cluster`, `index`
+//! and `model`.
 
-mod aftermath;
 pub mod apply;
+mod comparison;
 pub mod delete;
 pub mod diff;
 pub mod effect;
@@ -14,17 +14,24 @@ mod input;
 mod kind;
 mod link;
 mod manifest;
+mod marks;
+mod preview;
+mod ranges;
+mod secret;
+mod settle;
 mod site;
 mod spool;
 pub mod status;
-mod steering;
 mod survey;
+mod takeover;
 mod validate;
 mod visit;
+mod write;
+mod yaml;
 
 pub use fault::Fault;
 pub use group::Group;
-pub use input::{Intent, read_manifests};
+pub use input::{Input, Intent, Manifests};
 pub use link::{Failure, Link, found};
 pub use manifest::Manifest;
 pub use site::{Site, sites};
@@ -35,7 +42,3 @@ pub use visit::{Outcome, Pace, Progress, Visit, visit_all};
 pub const SITES_AT_ONCE: usize = 256;
 /// How often a command that waits asks whether a controller is at work.
 const LOOK_AT_LEASE: std::time::Duration = std::time::Duration::from_secs(2);
-/// `apply --group` puts this label on every object.
-const GROUP_LABEL: &str = "sdewan.akraino.org/group";
-/// And this annotation, with the object's place in the input, so that the group can be deleted in reverse.
-const ORDER_ANNOTATION: &str = "sdewan.akraino.org/order";

@@ -88,19 +88,16 @@ impl Site {
         self.client.take();
     }
 
-    /// The namespaces of the other contexts on this site's server, each with whether the command is for it too.
-    pub(super) fn neighbours(&self) -> Vec<(&str, bool)> {
+    /// The namespaces of the other contexts on this site's server that the command is for.
+    pub(super) fn chosen_neighbours(&self) -> Vec<&str> {
         let Choice { kubeconfig, chosen } = &*self.choice;
         let location = |name: &str| {
             let (context, cluster) = kubeconfig::lookup(kubeconfig, name).ok()?;
             Some((&cluster.server, context.namespace.as_deref().unwrap_or("default")))
         };
         let Some((server, own)) = location(&self.name) else { return Vec::new() };
-        let neighbour = |name: &String| {
-            let (_, namespace) = location(name).filter(|it| it.0 == server && it.1 != own)?;
-            Some((namespace, chosen.contains(name)))
-        };
-        kubeconfig.contexts.iter().filter_map(|context| neighbour(&context.name)).collect()
+        let neighbours = chosen.iter().filter_map(|name| location(name)).filter(|it| it.0 == server && it.1 != own);
+        neighbours.map(|(_, namespace)| namespace).collect()
     }
 }
 

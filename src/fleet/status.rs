@@ -19,9 +19,10 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use super::{
-    GROUP_LABEL, LOOK_AT_LEASE, Site,
+    LOOK_AT_LEASE, Site,
     fault::Fault,
     link::{Link, found},
+    marks::GROUP_LABEL,
 };
 use crate::{
     api::{Condition, Member, ReplicaState, State},
@@ -48,6 +49,9 @@ pub struct Row {
     pub cnf: Option<String>,
     pub steered_pods: Option<i64>,
     pub selected_pods: Option<i64>,
+    /// Only where some selected pods have finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live_pods: Option<String>,
     pub replicas_in_sync: Option<usize>,
     pub replicas: Option<usize>,
     pub routed: Option<bool>,
@@ -76,6 +80,7 @@ impl Row {
             state: state.to_string(),
             message,
             routed: status.routed().filter(|_| state != State::Unknown).and_then(Condition::holds),
+            live_pods: status.live_pods.filter(|live| Some(live) != status.pods.as_ref()),
             cnf: status.cnf,
             steered_pods: status.steered_pods,
             selected_pods: status.selected_pods,
@@ -92,7 +97,7 @@ impl Row {
         let Some(absence) = absence.filter(|_| self.namespace.is_some()) else { return self };
         self.members.iter_mut().for_each(|member| member.steered = false);
         let (state, message) = (State::Unknown.to_string(), absence.into());
-        Self { state, message, routed: None, steered_pods: None, replicas_in_sync: None, ..self }
+        Self { state, message, routed: None, steered_pods: None, live_pods: None, replicas_in_sync: None, ..self }
     }
 
     fn of_site(site: &Site, state: &str, message: String) -> Self {

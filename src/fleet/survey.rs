@@ -1,4 +1,4 @@
-//! All but the pods that decides a site's steering, as it is or as it would be after some edits.
+//! Reads all that decides a site's steering, but for its pods, and puts it into the controller's own index.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,15 +7,19 @@ use ipnet::Ipv4Net;
 use super::{
     Spool, Stored,
     fault::Fault,
+    health::Health,
     kind::{Kind, Target},
     link::Link,
-    steering::Placed,
 };
 use crate::{
-    api::{Spec, Status},
+    api::Flags,
     cluster::slim,
-    model::{self, Key, Labels, Pod, Reason, Selection, Surroundings, Table},
+    index::{Index, Mode},
+    model::{self, Application, Deployment, Event, Key, Labels, Policy, Selector, Table, WatchState},
 };
+
+/// The namespace of a CNF that is taken to exist, because the user may not list Deployments.
+pub const UNSEEN: &str = "";
 
 /// An object as it would be, or nothing if it would go.
 pub struct Edit {
@@ -23,236 +27,220 @@ pub struct Edit {
     pub after: Option<Stored>,
 }
 
-impl Edit {
-    pub fn may_steer(kind: &Kind) -> bool {
-        kind.is_application()
-            || kind.is_namespace()
-            || kind.is("", "Node")
-            || kind.is("", "Pod")
-            || kind.is("apps", "Deployment")
-    }
+/// Edits as the index takes them. Pods are kept apart, since they pass through the index one at a time.
+#[derive(Default)]
+pub struct Changes {
+    pub events: Vec<Event>,
+    /// A pod's new labels, or nothing if it goes.
+    pub pods: BTreeMap<Key, Option<Labels>>,
+    pub deleted_namespaces: BTreeSet<String>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Survey {
-    pub applications: BTreeMap<Key, Application>,
-    /// Each with its purpose.
-    cnfs: BTreeMap<Key, String>,
-    pub namespaces: BTreeMap<String, Labels>,
-    /// Empty until they are needed.
-    pub nodes: BTreeMap<Key, Labels>,
-    /// The labels of the pods that are edited, or nothing for one that goes.
-    pub edited_pods: BTreeMap<Key, Option<Labels>>,
-    flags: Flags,
+    applications: BTreeMap<Key, Application>,
+    cnfs: BTreeMap<Key, Deployment>,
+    namespaces: BTreeMap<Key, Labels>,
+    /// Nothing, if no application needs them or the user may not list them.
+    nodes: Option<BTreeMap<Key, Labels>>,
+    /// Each set of the controller's flags, with how many statuses report it. There is one, but for outdated statuses.
+    flags: Vec<(Flags, usize)>,
+    /// The applications whose status says that they steer some pod.
+    pub steering: BTreeSet<Key>,
+    /// Each ready replica's routes, by CNF and table, as far as statuses report them.
+    pub routes: BTreeMap<(Key, Table), BTreeSet<Vec<Ipv4Net>>>,
+    pub hides_namespaces: bool,
+    pub hides_nodes: bool,
     /// What could not be read.
     pub notes: Vec<String>,
 }
 
-#[derive(Clone)]
-pub struct Application {
-    pub purpose: Option<String>,
-    spec: Stored,
-    reported_cnf: Option<Key>,
-    created: i64,
-    selects_nodes: bool,
-}
-
-/// The controller's flags, as far as the applications' statuses show them. The rest are taken to be the defaults.
-#[derive(Clone, Default)]
-struct Flags {
-    confines_all: bool,
-    confines_none: bool,
-    secondary_cidrs: Option<Vec<Ipv4Net>>,
-    /// With their purposes. `--cnf-namespaces` may rule out the others.
-    cnfs_in_use: BTreeMap<Key, String>,
-    are_cnfs_hidden: bool,
-    are_nodes_hidden: bool,
-    /// Whether each is among `--routing-tables`.
-    tables: BTreeMap<Table, bool>,
-}
-
-/// Equal placements select the same pods.
-#[derive(PartialEq)]
-pub struct Placement {
-    pub cnf: Key,
-    confined: bool,
-    spec: Stored,
-}
-
-impl Application {
-    fn new(spool: &Spool, object: slim::Application, reported_cnf: Option<Key>) -> Result<Self, Fault> {
-        let (spec, application) = (spool.put(&object.spec().ok())?, object.project());
-        let selects_nodes = application.scope().is_some_and(|scope| scope.nodes.is_some());
-        let (purpose, created) = (application.purpose().map(String::from), application.created);
-        Ok(Self { purpose, spec, reported_cnf, created, selects_nodes })
-    }
-}
-
-impl Flags {
-    /// Returns the CNF that the status names.
-    fn learn(&mut self, key: &Key, application: &model::Application, status: &Status) -> Option<Key> {
-        let table = application.spec.as_ref().ok().and_then(|spec| Some(spec.traffic.as_ref().ok()?.table));
-        let verdict =
-            status.ready().filter(|_| status.describes(application)).and_then(|ready| match ready.reason.parse() {
-                Ok(Reason::TableNotAllowed) => Some(false),
-                Ok(Reason::InSync) => Some(true),
-                _ => None,
-            });
-        self.tables.extend(table.zip(verdict));
-        let uses_network = application.scope().is_some_and(|scope| scope.network.is_some());
-        let (cnf, policy) = (Key::new(status.cnf_namespace.as_ref()?, status.cnf.as_ref()?), status.policy.as_ref()?);
-        let is_near = cnf.namespace() == key.namespace();
-        self.confines_all |= is_near && policy.confined;
-        self.confines_none |= !is_near && !policy.confined;
-        if !policy.secondary_cidrs.is_empty() || uses_network && self.secondary_cidrs.is_none() {
-            self.secondary_cidrs = Some(policy.secondary_cidrs.iter().filter_map(|it| it.parse().ok()).collect());
-        }
-        self.cnfs_in_use.insert(cnf.clone(), status.purpose.clone()?);
-        Some(cnf)
-    }
-}
-
 impl Survey {
-    pub async fn read(link: Link<'_>, spool: &Spool, edits: &[Edit]) -> Result<Self, Fault> {
+    pub async fn read(link: Link<'_>, spool: &Spool, edits: &[Edit]) -> Result<(Self, Changes), Fault> {
         let mut survey = Self::default();
+        let homes: BTreeSet<_> =
+            edits.iter().map(|edit| edit.target.namespace(link)).filter(|it| !it.is_empty()).collect();
+        survey.read_applications(link, &homes).await?;
+        let sees_cnfs = survey.read_cnfs(link, &homes).await?;
+        let add = |object: slim::Namespace| {
+            survey.namespaces.insert(slim::key(&object), object.project());
+            Ok(())
+        };
+        survey.hides_namespaces = !link.each_if_allowed("/api/v1/namespaces", add).await?;
+        let changes = survey.changes(link, spool, edits)?;
+        if !sees_cnfs {
+            survey.assume_cnfs(&changes);
+        }
+        if survey.all_applications(&changes).any(|it| it.scope().is_some_and(|scope| scope.nodes.is_some())) {
+            let mut nodes = BTreeMap::new();
+            let add = |object: slim::Node| {
+                nodes.insert(slim::key(&object), object.project());
+                Ok(())
+            };
+            survey.hides_nodes = !link.each_if_allowed("/api/v1/nodes", add).await?;
+            survey.nodes = (!survey.hides_nodes).then_some(nodes);
+        }
+        Ok((survey, changes))
+    }
+
+    async fn read_applications(&mut self, link: Link<'_>, homes: &BTreeSet<&str>) -> Result<(), Fault> {
         let mut add = |object: slim::Application| {
-            let (key, status) = (slim::key(&object), object.status().cloned().unwrap_or_default());
-            let application = object.clone().project();
-            let reported_cnf = survey.flags.learn(&key, &application, &status);
-            if !application.deleting {
-                survey.applications.insert(key, Application::new(spool, object, reported_cnf)?);
-            }
+            self.learn_from_status(&object);
+            self.applications.insert(slim::key(&object), object.project());
             Ok(())
         };
         let kind = Kind::application();
         if !link.each_if_allowed(&kind.path(None), &mut add).await? {
-            let homes: BTreeSet<_> = edits.iter().map(|edit| edit.target.namespace(link)).collect();
-            for home in homes.into_iter().filter(|home| !home.is_empty()) {
+            for home in homes {
                 link.each_if_allowed(&kind.path(Some(home)), &mut add).await?;
             }
-            survey.notes.push("you may not list every application, and another may steer these pods too".into());
-        }
-        let add = |object: slim::Deployment| {
-            let key = slim::key(&object);
-            survey.cnfs.extend(object.project().map(|cnf| (key, cnf.purpose)));
-            Ok(())
-        };
-        if !link.each_if_allowed("/apis/apps/v1/deployments", add).await? {
-            (survey.cnfs, survey.flags.are_cnfs_hidden) = (survey.flags.cnfs_in_use.clone(), true);
-            survey.notes.push("you may not list Deployments, so each purpose is taken to have a CNF".into());
-        }
-        let add = |object: slim::Namespace| {
-            survey.namespaces.insert(slim::key(&object).name().into(), object.project());
-            Ok(())
-        };
-        if !link.each_if_allowed("/api/v1/namespaces", add).await? {
-            survey.notes.push("you may not list namespaces, so no namespaceSelector is taken to match".into());
-        }
-        Ok(survey)
-    }
-
-    pub fn selects_nodes(&self) -> bool {
-        self.applications.values().any(|application| application.selects_nodes)
-    }
-
-    pub async fn read_nodes(&mut self, link: Link<'_>) -> Result<(), Fault> {
-        let add = |object: slim::Node| {
-            self.nodes.insert(slim::key(&object), object.project());
-            Ok(())
-        };
-        if !link.each_if_allowed("/api/v1/nodes", add).await? {
-            self.flags.are_nodes_hidden = true;
-            self.notes.push("you may not list nodes, so each nodeSelector is taken to match".into());
+            self.notes.push("you may not list every application, and another may steer these pods too".into());
         }
         Ok(())
     }
 
-    pub fn surroundings(&self, key: &Key, pod: &Pod) -> Surroundings<'_> {
-        let node = pod.node.as_ref().and_then(|node| self.nodes.get(node));
-        Surroundings { namespace: self.namespaces.get(key.namespace()), node }
-    }
-
-    /// Nothing, if it would go.
-    pub fn pod(&self, key: &Key, running: &Pod) -> Option<Pod> {
-        let labels = self.edited_pods.get(key).map_or(Some(&running.labels), Option::as_ref)?;
-        Some(Pod { labels: labels.clone(), ..running.clone() })
-    }
-
-    /// Whether the controller allows the table, if some application's status tells.
-    pub fn allows(&self, table: Table) -> Option<bool> {
-        self.flags.tables.get(&table).copied().or((table == Table::WAN).then_some(true))
-    }
-
-    pub fn edited(&self, link: Link<'_>, spool: &Spool, edits: &[Edit]) -> Result<Self, Fault> {
-        let mut survey = self.clone();
-        for Edit { target, after } in edits {
-            let key = Key::new(target.namespace(link), &target.name);
-            match *after {
-                Some(after) if target.kind.is_application() => {
-                    let before = self.applications.get(&key);
-                    let edited =
-                        Application::new(spool, spool.get(after)?, before.and_then(|it| it.reported_cnf.clone()))?;
-                    // A new application is the youngest.
-                    survey
-                        .applications
-                        .insert(key, Application { created: before.map_or(i64::MAX, |it| it.created), ..edited });
-                }
-                None if target.kind.is_application() => drop(survey.applications.remove(&key)),
-                Some(after) if target.kind.is_namespace() => {
-                    let labels = spool.get::<slim::Namespace>(after)?.project();
-                    survey.namespaces.entry(key.name().into()).and_modify(|before| *before = labels);
-                }
-                None if target.kind.is_namespace() => {
-                    survey.namespaces.remove(key.name());
-                    survey.applications.retain(|application, _| application.namespace() != key.name());
-                    survey.cnfs.retain(|cnf, _| cnf.namespace() != key.name());
-                }
-                Some(after) if target.kind.is("", "Node") => {
-                    drop(survey.nodes.insert(key, spool.get::<slim::Node>(after)?.project()))
-                }
-                None if target.kind.is("", "Node") => drop(survey.nodes.remove(&key)),
-                after if target.kind.is("", "Pod") => {
-                    let labels =
-                        after.map(|it| spool.get::<slim::Pod>(it)).transpose()?.map(|it| it.project(false).labels);
-                    survey.edited_pods.insert(key, labels);
-                }
-                after => match after.and_then(|it| spool.get::<slim::Deployment>(it).ok()?.project()) {
-                    Some(cnf) => drop(survey.cnfs.insert(key, cnf.purpose)),
-                    None => drop(survey.cnfs.remove(&key)),
-                },
+    fn learn_from_status(&mut self, object: &slim::Application) {
+        let Some(status) = object.status() else { return };
+        if status.steered_pods > Some(0) {
+            self.steering.insert(slim::key(object));
+        }
+        if let Some(flags) = status.policy.as_ref().and_then(|policy| policy.flags.as_ref()) {
+            match self.flags.iter_mut().find(|(known, _)| known == flags) {
+                Some((_, count)) => *count += 1,
+                None => self.flags.push((flags.clone(), 1)),
             }
         }
-        Ok(survey)
-    }
-
-    /// Nothing, if there is no such application, or not exactly one CNF for it.
-    pub fn placement(&self, key: &Key) -> Option<Placement> {
-        let Application { purpose, spec, reported_cnf, .. } = self.applications.get(key)?;
-        let is_near = |cnf: &Key| cnf.namespace() == key.namespace();
-        let rank =
-            |cnf: &Key| (Some(cnf) == reported_cnf.as_ref(), is_near(cnf), self.flags.cnfs_in_use.contains_key(cnf));
-        let mut cnfs: Vec<_> = self.cnfs.iter().filter(|it| Some(it.1) == purpose.as_ref()).map(|it| it.0).collect();
-        cnfs.sort_by_key(|cnf| rank(cnf));
-        let cnf = match cnfs[..] {
-            [] if self.flags.are_cnfs_hidden => Key::new("", purpose.as_ref()?),
-            [.., second, first] if rank(second) == rank(first) => return None,
-            _ => cnfs.pop()?.clone(),
+        let (Some(namespace), Some(name), Some(purpose)) = (&status.cnf_namespace, &status.cnf, &status.purpose) else {
+            return;
         };
-        let confined = self.flags.confines_all || !self.flags.confines_none && !is_near(&cnf);
-        Some(Placement { cnf, confined, spec: *spec })
+        let cnf = Key::new(namespace, name);
+        for (table, routes) in Health::routes(status) {
+            self.routes.entry((cnf.clone(), table)).or_default().insert(routes);
+        }
+        self.cnfs.insert(cnf, Deployment { purpose: purpose.clone(), selector: Selector::default() });
     }
 
-    /// Or else why the application steers nothing.
-    pub fn placed(&self, spool: &Spool, key: &Key, placement: Placement) -> Result<Result<Placed, String>, Fault> {
-        let Placement { cnf, confined, spec } = placement;
-        let spec = spool.get::<Option<Spec>>(spec)?.unwrap_or_default().parse();
-        let ranges = self.flags.secondary_cidrs.clone().unwrap_or(vec![Ipv4Net::default()]);
-        let selection = Selection::new(&spec, key.namespace(), confined, Some(cnf.clone()), &ranges);
-        let created = self.applications.get(key).map_or(i64::MAX, |it| it.created);
-        let placed = selection.and_then(|mut selection| {
-            selection.scope.nodes.take_if(|_| self.flags.are_nodes_hidden);
-            Ok(Placed { application: key.clone(), cnf, selection, traffic: spec.traffic?, created })
-        });
-        Ok(placed.map_err(|problem| problem.message))
+    /// Returns whether the user may list them all. If not, the CNFs that statuses name stand in for the rest.
+    async fn read_cnfs(&mut self, link: Link<'_>, homes: &BTreeSet<&str>) -> Result<bool, Fault> {
+        let mut listed = BTreeMap::new();
+        let mut add = |object: slim::Deployment| {
+            let key = slim::key(&object);
+            listed.extend(object.project().map(|cnf| (key, cnf)));
+            Ok(())
+        };
+        if link.each_if_allowed("/apis/apps/v1/deployments", &mut add).await? {
+            self.cnfs = listed;
+            return Ok(true);
+        }
+        for home in homes {
+            link.each_if_allowed(&format!("/apis/apps/v1/namespaces/{home}/deployments"), &mut add).await?;
+        }
+        self.cnfs.append(&mut listed);
+        Ok(false)
     }
+
+    /// Gives a CNF to each purpose that the edits name and that has no known one.
+    fn assume_cnfs(&mut self, changes: &Changes) {
+        for purpose in edited_applications(changes).filter_map(Application::purpose) {
+            if self.cnfs.values().all(|cnf| cnf.purpose != purpose) {
+                self.notes.push(format!("you may not list Deployments, so {purpose} is taken to have a CNF"));
+                let cnf = Deployment { purpose: purpose.into(), selector: Selector::default() };
+                self.cnfs.insert(Key::new(UNSEEN, purpose), cnf);
+            }
+        }
+    }
+
+    fn all_applications<'a>(&'a self, changes: &'a Changes) -> impl Iterator<Item = &'a Application> {
+        self.applications.values().chain(edited_applications(changes))
+    }
+
+    fn changes(&self, link: Link<'_>, spool: &Spool, edits: &[Edit]) -> Result<Changes, Fault> {
+        let mut changes = Changes::default();
+        for Edit { target, after } in edits {
+            let key = Key::new(target.namespace(link), &target.name);
+            let json = after.map(|stored| spool.get::<Box<serde_json::value::RawValue>>(stored)).transpose()?;
+            let json = json.as_ref().map(|json| json.get());
+            match (target.kind.gvk.kind.as_str(), json) {
+                ("Pod", _) => {
+                    let pod = json.map(serde_json::from_str::<slim::Pod>).transpose()?;
+                    changes.pods.insert(key, pod.map(|pod| pod.project(false).labels));
+                }
+                ("Node", _) => {
+                    let node = json.map(serde_json::from_str::<slim::Node>).transpose()?;
+                    changes.events.push(Event::Node(key, node.map(slim::Node::project)));
+                }
+                ("Deployment", _) => {
+                    let cnf = json.and_then(|json| serde_json::from_str::<slim::Deployment>(json).ok()?.project());
+                    changes.events.push(Event::Deployment(key, cnf));
+                }
+                ("Namespace", Some(json)) => {
+                    let mut namespace: slim::Namespace = serde_json::from_str(json)?;
+                    // The server always sets this label.
+                    kube::ResourceExt::labels_mut(&mut namespace)
+                        .insert("kubernetes.io/metadata.name".into(), key.name().into());
+                    changes.events.push(Event::Namespace(key, Some(namespace.project())));
+                }
+                ("Namespace", None) => {
+                    let applications = self.applications.range(Key::range(Some(key.name())));
+                    changes.events.extend(applications.map(|(key, _)| Event::Application(key.clone(), None)));
+                    let cnfs = self.cnfs.range(Key::range(Some(key.name())));
+                    changes.events.extend(cnfs.map(|(key, _)| Event::Deployment(key.clone(), None)));
+                    changes.deleted_namespaces.insert(key.name().into());
+                }
+                (_, Some(json)) => {
+                    let mut application = serde_json::from_str::<slim::Application>(json)?.project();
+                    let before = self.applications.get(&key);
+                    // A new application is the youngest.
+                    application.created = before.map_or(i64::MAX, |it| it.created);
+                    application.uid = before.map(|it| it.uid.clone()).unwrap_or_default();
+                    changes.events.push(Event::Application(key, Some(Box::new(application))));
+                }
+                (_, None) => changes.events.push(Event::Application(key, None)),
+            }
+        }
+        Ok(changes)
+    }
+
+    pub fn knows_flags(&self) -> bool {
+        !self.flags.is_empty()
+    }
+
+    /// The controller's flags. Until a status reports them, flags that allow all that the applications ask for.
+    fn policy(&self, changes: &Changes) -> Policy {
+        if let Some((flags, _)) = self.flags.iter().max_by_key(|(_, count)| count) {
+            let mut policy = flags.policy();
+            policy.cnf_namespaces.push(UNSEEN.into());
+            return policy;
+        }
+        let table = |it: &Application| Some(it.spec.as_ref().ok()?.traffic.as_ref().ok()?.table);
+        let routing_tables = self.all_applications(changes).filter_map(table).collect();
+        Policy { routing_tables, secondary_cidrs: vec![Ipv4Net::default()], ..Policy::default() }
+    }
+
+    /// The index of the site as it is, and as it would be. Neither has a pod.
+    pub fn indexes(&self, changes: &Changes) -> [Index; 2] {
+        let mut indexes = [(); 2].map(|()| Index::new(self.policy(changes), Mode::DryRun));
+        for index in &mut indexes {
+            let cnfs = self.cnfs.iter().map(|(key, cnf)| Event::Deployment(key.clone(), Some(cnf.clone())));
+            let namespaces = self.namespaces.iter().map(|(key, it)| Event::Namespace(key.clone(), Some(it.clone())));
+            let nodes = self.nodes.iter().flatten().map(|(key, it)| Event::Node(key.clone(), Some(it.clone())));
+            let nodes_listed = self.nodes.iter().map(|_| Event::Watch(model::Kind::Nodes, WatchState::Listed));
+            let applications =
+                self.applications.iter().map(|(key, it)| Event::Application(key.clone(), Some(Box::new(it.clone()))));
+            for event in cnfs.chain(namespaces).chain(nodes).chain(nodes_listed).chain(applications) {
+                index.apply(event);
+            }
+        }
+        for event in &changes.events {
+            indexes[1].apply(event.clone());
+        }
+        indexes
+    }
+}
+
+fn edited_applications(changes: &Changes) -> impl Iterator<Item = &Application> {
+    changes.events.iter().filter_map(|event| match event {
+        Event::Application(_, application) => application.as_deref(),
+        _ => None,
+    })
 }

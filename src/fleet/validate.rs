@@ -9,13 +9,15 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{self, SdewanApplication},
-    model::Selection,
-    text::joined,
+    text::{excerpt, joined},
 };
 
 const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 const NAMESPACE: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$";
 const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+
+/// For one object.
+const SHOWN_FAULTS: usize = 200;
 
 struct Validator {
     schemas: Schemas,
@@ -26,26 +28,42 @@ struct Validator {
 static VALIDATOR: LazyLock<Result<Validator, String>> =
     LazyLock::new(|| Validator::new().map_err(|error| format!("the built-in schema is faulty: {error}")));
 
-/// Other kinds' own fields are left to the servers.
-pub fn validate(object: &Value, is_application: bool) -> Result<(), String> {
-    let Validator { schemas, any_kind, application } = VALIDATOR.as_ref()?;
-    schemas.validate(object, *any_kind).map_err(|error| in_words(&error))?;
-    if !is_application {
-        return Ok(());
+/// Fails with every fault that the object has. Other kinds' own fields are left to the servers.
+pub fn validate(object: &Value, is_application: bool) -> Result<(), Vec<String>> {
+    let Validator { schemas, any_kind, application } = VALIDATOR.as_ref().map_err(|fault| vec![fault.clone()])?;
+    let mut faults = Vec::new();
+    for schema in [Some(any_kind), is_application.then_some(application)].into_iter().flatten() {
+        if let Err(error) = schemas.validate(object, *schema) {
+            collect(&error, &mut faults);
+        }
     }
-    schemas.validate(object, *application).map_err(|error| in_words(&error))?;
-    let spec = Option::<api::Spec>::deserialize(&object["spec"]).map_err(|error| format!("spec: {error}"))?;
-    Selection::as_written(&spec.unwrap_or_default().parse(), "").map(drop).map_err(|problem| problem.message)
+    if is_application {
+        match Option::<api::Spec>::deserialize(&object["spec"]).map(|spec| spec.unwrap_or_default().parse()) {
+            Ok(spec) => {
+                // The schema has named the same faults of the selectors already, and more exactly.
+                faults.extend(spec.scope.err().filter(|_| faults.is_empty()).map(|problem| problem.message));
+                faults.extend(spec.traffic.err().map(|problem| problem.message));
+            }
+            Err(error) if faults.is_empty() => faults.push(format!("spec: {error}")),
+            Err(_) => {}
+        }
+    }
+    if faults.len() > SHOWN_FAULTS {
+        let more = faults.drain(SHOWN_FAULTS..).count();
+        faults.push(format!("and {more} more faults"));
+    }
+    if faults.is_empty() { Ok(()) } else { Err(faults) }
 }
 
 impl Validator {
     fn new() -> Result<Self, Box<boon::CompileError>> {
         let mut metadata = json!({"properties": {
-            "name": {}, "generateName": {}, "annotations": {}, "finalizers": {},
+            "name": {}, "generateName": {}, "finalizers": {},
             "namespace": {"pattern": NAMESPACE, "maxLength": 63},
-            "labels": {"additionalProperties": {"pattern": LABEL_VALUE, "maxLength": 63}},
+            "labels": {"type": "object", "additionalProperties": {"type": "string", "pattern": LABEL_VALUE, "maxLength": 63}},
         }});
         make_strict(&mut metadata);
+        metadata["properties"]["annotations"] = json!({"type": "object", "additionalProperties": {"type": "string"}});
         let mut application =
             json!(SdewanApplication::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
         application["properties"] =
@@ -79,29 +97,53 @@ fn make_strict(schema: &mut Value) {
     schema.get_mut("items").into_iter().for_each(make_strict);
 }
 
-fn in_words(error: &ValidationError) -> String {
-    if let (Some(cause), false) = (error.causes.first(), matches!(error.kind, ErrorKind::PropertyName { .. })) {
-        return in_words(cause);
+fn collect(error: &ValidationError, faults: &mut Vec<String>) {
+    if error.causes.is_empty() || matches!(error.kind, ErrorKind::PropertyName { .. }) {
+        faults.push(in_words(error));
+    } else {
+        error.causes.iter().for_each(|cause| collect(cause, faults));
     }
+}
+
+fn in_words(error: &ValidationError) -> String {
     let step = |token: &InstanceToken| match token {
-        InstanceToken::Prop(name) => format!(".{name}"),
+        InstanceToken::Prop(name) => format!(".{}", excerpt(name, 320)),
         InstanceToken::Item(position) => format!("[{position}]"),
     };
+    let path = joined(error.instance_location.tokens.iter().map(step), "");
     let fault = match &error.kind {
         ErrorKind::AdditionalProperties { got } => {
-            format!(".{} is not a known field; check its spelling and indentation", joined(got.iter().take(1), ""))
+            let verb = if got.len() == 1 { "is not a known field" } else { "are not known fields" };
+            format!(".{} {verb}; check the spelling and indentation", joined(got, ", "))
         }
-        ErrorKind::PropertyName { prop } => format!(": the key {prop:?} is malformed; write app or example.com/tier"),
-        ErrorKind::Pattern { got, want } => format!(": {got:?} is malformed; it must match {want}"),
-        ErrorKind::MaxLength { want, .. } => format!(" is longer than {want}"),
+        ErrorKind::PropertyName { prop } => format!(": the key {:?} is malformed; {KEY_FORM}", excerpt(prop, 320)),
+        ErrorKind::Pattern { got, want } => format!(": {:?} is malformed; {}", excerpt(got, 80), form(want)),
+        ErrorKind::MaxLength { want, .. } => format!(" is longer than {want} characters"),
         ErrorKind::Type { want, .. } if want.contains(boon::Type::String) => {
-            ": expected a string; numbers, yes and no are text only in quotes".into()
+            ": expected a string; quote it, since numbers, yes and no are text only in quotes".into()
         }
         ErrorKind::Type { want, .. } if want.contains(boon::Type::Integer) => {
             ": expected a whole number, with no quotes".into()
         }
+        ErrorKind::Type { want, .. } if want.contains(boon::Type::Object) => {
+            ": expected a map of keys to values".into()
+        }
+        ErrorKind::Type { want, .. } if want.contains(boon::Type::Array) => ": expected a list".into(),
         other => format!(": {other}"),
     };
-    let path = joined(error.instance_location.tokens.iter().map(step), "");
     format!("{path}{fault}").trim_start_matches(['.', ':', ' ']).into()
+}
+
+const KEY_FORM: &str = "write a label's key, such as app or example.com/tier";
+
+/// What a pattern of the schema asks for, in words.
+fn form(pattern: &str) -> &'static str {
+    match pattern {
+        NAME => "use lower-case letters and digits, with '-' or '.' between them",
+        NAMESPACE => "a namespace's name has lower-case letters and digits, with '-' between them",
+        LABEL_VALUE => "a label's value has letters and digits, with '-', '_' or '.' between them",
+        api::LABEL_KEY => KEY_FORM,
+        api::NETWORK => "write a network as name or namespace/name",
+        _ => "`kubectl explain` describes the field",
+    }
 }

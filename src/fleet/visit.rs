@@ -54,7 +54,7 @@ pub struct Visit<'a> {
     progress: &'a dyn Progress,
     holdup: RefCell<Option<String>>,
     /// Each with its cause.
-    warnings: RefCell<BTreeMap<String, Fault>>,
+    warnings: RefCell<BTreeMap<String, String>>,
     kinds: RefCell<Vec<Rc<Kind>>>,
     /// When the Lease last gave no cause for doubt.
     controller_seen: Cell<Option<Instant>>,
@@ -105,7 +105,7 @@ pub async fn visit_all(
 
 impl Visit<'_> {
     /// Said once, with the site's result.
-    pub(super) fn warn(&self, warning: String, cause: Fault) {
+    pub(super) fn warn(&self, warning: String, cause: String) {
         self.warnings.borrow_mut().insert(warning, cause);
     }
 

@@ -15,8 +15,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use placement::Policy;
-
+pub use crate::model::Policy;
 use crate::model::{Change, DesiredState, Event, Interner, Key, Kind, Labels, Origin, PauseReason};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,7 +31,6 @@ pub enum Mode {
 #[derive(Default)]
 pub struct Index {
     state: DesiredState,
-    policy: Policy,
     mode: Mode,
     lookup: lookup::Lookup,
     demands: demands::Demands,
@@ -52,7 +50,7 @@ pub struct Index {
 impl Index {
     pub fn new(policy: Policy, mode: Mode) -> Self {
         let pauses = lists::ALWAYS_WATCHED.map(Kind::pause_reason).into();
-        Self { policy, mode, state: DesiredState { pauses, ..DesiredState::default() }, ..Self::default() }
+        Self { mode, state: DesiredState { policy, pauses, ..DesiredState::default() }, ..Self::default() }
     }
 
     pub fn state(&self) -> &DesiredState {

@@ -2,68 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ipnet::Ipv4Net;
-
 use super::{Index, Mode};
 use crate::{
-    model::{CnfNamespaces, Force, Intent, Key, Kind, Placement, Problem, Reason, Selection, Table, Tracked, Traffic},
-    text::{excerpt, object_name, some_of},
+    model::{CrossNamespace, Force, Intent, Key, Kind, Placement, Problem, Reason, Selection, Tracked, Traffic},
+    text::{excerpt, some_of},
 };
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-pub enum CrossNamespace {
-    /// Every application may, as with upstream's manager
-    Any,
-    /// Only those in their CNF's namespace may
-    #[default]
-    CnfNamespace,
-    /// None may
-    None,
-}
-
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Tenancy")]
-pub struct Policy {
-    /// Which applications may select pods outside their own namespace
-    #[arg(long, value_enum, value_name = "WHO", default_value_t)]
-    pub cross_namespace: CrossNamespace,
-
-    /// The namespaces in which a Deployment can be a CNF, or * for all. Whoever can create one there can steer any pod
-    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', default_value = "default", value_parser = cnf_namespace)]
-    pub cnf_namespaces: Vec<String>,
-
-    /// The ranges in which an address on a secondary network counts. Without them spec.network steers nothing
-    #[arg(long, value_name = "CIDRS", value_delimiter = ',')]
-    pub secondary_cidrs: Vec<Ipv4Net>,
-
-    /// The routing tables that spec.routingTable may name
-    #[arg(long, value_name = "TABLES", value_delimiter = ',', default_value = "40", value_parser = uplink_table)]
-    pub routing_tables: Vec<Table>,
-}
-
-impl Policy {
-    /// A command that does not know the controller's flags has an empty list, and looks in every namespace.
-    pub fn cnf_namespaces(&self) -> CnfNamespaces {
-        let names = &self.cnf_namespaces;
-        if names.is_empty() || names.iter().any(|name| name == CnfNamespaces::EVERY) {
-            CnfNamespaces::Every
-        } else {
-            CnfNamespaces::Listed(names.clone())
-        }
-    }
-}
-
-fn cnf_namespace(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        CnfNamespaces::EVERY => Ok(CnfNamespaces::EVERY.into()),
-        name => object_name(name),
-    }
-}
-
-fn uplink_table(text: &str) -> Result<Table, &'static str> {
-    let table = text.trim().parse().ok().filter(|table: &Table| table.is_for_uplinks());
-    table.ok_or("expected a table's number above 0, other than the kernel's own 253 to 255")
-}
 
 /// Whether an application whose traffic is refused may have rules from a spec that only an earlier process has seen.
 fn may_have_unknown_rules(Tracked { application, placement, .. }: &Tracked) -> bool {
@@ -75,7 +18,7 @@ fn may_have_unknown_rules(Tracked { application, placement, .. }: &Tracked) -> b
 
 impl Index {
     pub(super) fn placement(&self, key: &Key, tracked: &Tracked) -> Placement {
-        let (application, home, policy) = (&tracked.application, key.namespace(), &self.policy);
+        let (application, home, policy) = (&tracked.application, key.namespace(), &self.state.policy);
         let with_purpose =
             self.state.cnfs.iter().filter(|(_, cnf)| Some(cnf.deployment.purpose.as_str()) == application.purpose());
         let (near, far): (Vec<_>, Vec<_>) =
@@ -141,14 +84,14 @@ impl Index {
 
     fn traffic(&self, tracked: &Tracked) -> Result<Arc<Traffic>, Problem> {
         let traffic = tracked.application.spec.as_ref().map_or(Ok(Arc::default()), |spec| spec.traffic.clone())?;
-        if self.policy.routing_tables.contains(&traffic.table) {
+        if self.state.policy.routing_tables.contains(&traffic.table) {
             return Ok(traffic);
         }
         let message = format!(
             "Routing table {} is not among the controller's --routing-tables ({}; chart value routingTables). Choose \
              one of those, or ask the operator to add it. Until then rules stay, and no new pod is steered.",
             traffic.table,
-            some_of(&self.policy.routing_tables)
+            some_of(&self.state.policy.routing_tables)
         );
         Err(Problem::new(Reason::TableNotAllowed, message))
     }
@@ -180,7 +123,7 @@ impl Index {
             true => "There is no CNF of any purpose.".into(),
             false => format!("The purposes that exist: {}.", some_of(&Vec::from_iter(purposes))),
         };
-        match self.policy.cnf_namespaces().listed() {
+        match self.state.policy.cnf_namespaces().listed() {
             None => format!("No Deployment has the label {label}. {existing} Deploy the CNF, or correct the purpose."),
             Some(namespaces) => format!(
                 "No Deployment has the label {label} in the CNF namespaces ({}). {existing} Deploy the CNF, correct \

@@ -20,7 +20,7 @@ fn holds(pod: &Pod, address: IpAddr) -> bool {
 impl Index {
     pub(super) fn set_deployment(&mut self, key: Key, deployment: Option<Deployment>) {
         self.mark_seen(Kind::Deployments, &key);
-        let deployment = deployment.filter(|_| self.policy.cnf_namespaces().contains(key.namespace()));
+        let deployment = deployment.filter(|_| self.state.policy.cnf_namespaces().contains(key.namespace()));
         let cnfs = &mut self.state.cnfs;
         if cnfs.get(&key).map(|cnf| &cnf.deployment) == deployment.as_ref() {
             return;

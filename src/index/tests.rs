@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{placement::CrossNamespace, *};
+use super::*;
 use crate::{
-    model::{Desire, Reason, WatchState},
+    model::{CrossNamespace, Desire, Reason, WatchState},
     text::joined,
     world::{World, key},
 };

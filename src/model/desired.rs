@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Application, Contender, CrdState, Holding, Key, Labels, Membership, Paths, PauseReason, Pod, Problem, Replica,
-    Scope, Selection, Selector, Surroundings, Traffic,
+    Application, Contender, CrdState, Holding, Key, Labels, Membership, Paths, PauseReason, Pod, Policy, Problem,
+    Replica, Scope, Selection, Selector, Surroundings, Traffic,
 };
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub struct DesiredState {
     /// Why the view of the cluster has been out of date for long, if it has.
     pub blindness: Option<String>,
     pub crd: CrdState,
+    pub policy: Policy,
     /// Nothing, if only the pods with a label wait.
     pub holding: Option<Holding>,
 }

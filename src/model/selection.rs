@@ -80,12 +80,6 @@ impl Selection {
         self.scope.network.is_some() && self.secondary_ranges.is_empty()
     }
 
-    /// As if the controller's flags allowed everything. Fails on any fault in the spec.
-    pub fn as_written(spec: &Spec, home: &str) -> Result<Self, Problem> {
-        spec.traffic.clone()?;
-        Self::new(spec, home, false, None, &[Ipv4Net::default()])
-    }
-
     pub fn covers(&self, namespace: &str, labels: Option<&Labels>) -> bool {
         self.scope.namespace.as_deref().is_none_or(|only| only == namespace) && admits(&self.scope.namespaces, labels)
     }

@@ -4,13 +4,23 @@ use ipnet::Ipv4Net;
 
 use super::facts::ReplicaView;
 use crate::{
+    api::TableRoutes,
     model::{Problem, Reason, Table, Traffic},
     text::{joined, some_of},
 };
 
+const LISTED_ROUTES: usize = 100;
+
 /// Nothing, if they are not known.
 fn routes<'a>(replica: ReplicaView<'a>, table: Table) -> Option<&'a [Ipv4Net]> {
     Some(replica.report.routes.tables.as_ref().filter(|_| replica.is_in_contact())?.get(&table)?)
+}
+
+/// For status, from which `apply` learns whether a change would send pods where there is no route.
+pub fn listing(replica: ReplicaView, table: Table) -> Option<TableRoutes> {
+    let ranges = Ipv4Net::aggregate(&routes(replica, table)?.to_vec());
+    let destinations = ranges.iter().map(ToString::to_string).collect();
+    (ranges.len() <= LISTED_ROUTES).then(|| TableRoutes { table: table.0.into(), destinations })
 }
 
 pub fn is_being_read(replica: ReplicaView, table: Table) -> bool {

@@ -8,8 +8,10 @@ use super::{
     routed,
 };
 use crate::{
-    api::{Condition, ExcludedPod, LISTED_PODS, Member, ReplicaState, ReplicaStatus, State, Status, StatusPolicy},
-    model::{Application, Generation, Key, Problem, Reason, Table, Tracked},
+    api::{
+        Condition, ExcludedPod, Flags, LISTED_PODS, Member, ReplicaState, ReplicaStatus, State, Status, StatusPolicy,
+    },
+    model::{Application, Exclusion, Generation, Key, Problem, Reason, Table, Tracked},
     text::{counted, joined},
 };
 
@@ -89,6 +91,7 @@ impl<'a> Summary<'a> {
         let (steered, unsteered): (Vec<_>, Vec<_>) =
             self.tracked.members().partition(|(_, addresses)| self.is_steered(addresses));
         let selected = self.tracked.selected.len();
+        let finished = self.tracked.selected.values().filter(|it| **it == Err(Exclusion::Finished)).count();
         let secondary_cidrs = placement.selection.iter().flat_map(|selection| &selection.secondary_ranges);
         Status {
             state: match problem {
@@ -109,6 +112,7 @@ impl<'a> Summary<'a> {
             cnf_namespace: placement.cnf().map(|cnf| cnf.namespace().into()),
             traffic: placement.traffic().map(ToString::to_string),
             pods: Some(format!("{}/{selected}", steered.len())),
+            live_pods: Some(format!("{}/{}", steered.len(), selected - finished)),
             selected_pods: Some(selected as i64),
             member_pods: Some((steered.len() + unsteered.len()) as i64),
             steered_pods: Some(steered.len() as i64),
@@ -118,6 +122,7 @@ impl<'a> Summary<'a> {
             policy: Some(StatusPolicy {
                 confined: placement.confined,
                 secondary_cidrs: secondary_cidrs.map(ToString::to_string).collect(),
+                flags: Some(Flags::new(&self.facts.state.policy)),
             }),
         }
     }
@@ -268,6 +273,7 @@ impl<'a> Summary<'a> {
             cnf_generation: view.report.advice.generation.map(|generation| generation.to_string()),
             reason: fault.as_ref().map(|fault| fault.reason.to_string()),
             message: fault.as_ref().map(|fault| view.holdup(Some(fault))),
+            routes: self.table().and_then(|table| routed::listing(view, table)),
             notes: advice::for_replica(self.key, self.tracked, view),
             other_records: advice::other_records(self.facts.state, self.key, self.tracked, view),
         }

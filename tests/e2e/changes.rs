@@ -1,12 +1,15 @@
 //! Previewing, staging and pruning a change across sites.
 
+mod guards;
+mod ownership;
+
 use std::fs;
 
 use lab::{
     Site, app_path,
     cluster::{ADMIN_TOKEN, Context, write_kubeconfig},
     cnf::Options,
-    ip, manifest_of_app, until,
+    manifest_of_app, until,
 };
 use serde_json::{Value, json};
 
@@ -20,6 +23,24 @@ fn application(name: &str, app: &str) -> Value {
 
 fn object(kind: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}})
+}
+
+fn deployment(name: &str, labels: Value) -> Value {
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "main"}]}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Becomes an account of this namespace that may do anything there to these resources, and nothing else.
+fn become_tenant(site: &Site, namespace: &str, resources: &str) {
+    for command in [
+        "create serviceaccount tenant",
+        &format!("create role tenant --verb=* --resource={resources}"),
+        &format!("create rolebinding tenant --role=tenant --serviceaccount={namespace}:tenant"),
+    ] {
+        site.kubectl(&Vec::from_iter(command.split(' ').chain(["-n", namespace]))).succeeds();
+    }
+    fs::copy(site.kubeconfig_of(namespace, "tenant"), site.kubeconfig()).unwrap();
 }
 
 /// Makes each of these namespaces a context, and the first the current one.
@@ -53,14 +74,17 @@ fn diff_shows_fields_and_pods_once_for_like_sites_and_changes_nothing() {
     let (right, typo) = ([application("web", "web")], [application("web", "wbe")]);
     says(&exits(1, &site, "diff", &right), &["create SdewanApplication web", "1 pod would gain steering: a/web"]);
     exits(0, &site, "apply --all-contexts", &right);
-    assert_eq!(exits(0, &site, "diff --all-contexts", &right), "a, b, c: no change\n");
+    says(&exits(0, &site, "diff --all-contexts", &right), &["a: no change\n", "b: no change\n", "c: no change\n"]);
     let before = site.get(&app_path("a/web"));
     says(
         &exits(1, &site, "diff --all-contexts --max-parallel=1", &typo),
         &[
-            "a, b, c:\n  change SdewanApplication web\n    ~ spec.podSelector.matchLabels.app: \"web\" -> \"wbe\"\n  Effect",
-            "each of a, b, with examples from the first:\n    1 pod would lose steering: a/web\n",
-            "on c:\n    2 pods would lose steering: c/web-1, c/web-2\n",
+            ":\n  change SdewanApplication web\n    ~ spec.podSelector.matchLabels.app: \"web\" -> \"wbe\"\n  Effect",
+            ": the same as ",
+            ": the same changes as ",
+            "    1 pod would lose steering: ",
+            "    2 pods would lose steering: c/web-1, c/web-2\n      2 pods to lose every destination (table 40)\n",
+            "SdewanApplication c/web would steer no pod",
         ],
     );
     assert_eq!(site.get(&app_path("a/web")), before);
@@ -70,18 +94,27 @@ fn diff_shows_fields_and_pods_once_for_like_sites_and_changes_nothing() {
     says(&exits(2, &site, "diff --all-contexts", &typo), &["would lose", "1 of 2 sites fell short"]);
     exits(2, &site, "diff", &[object("ConfigMap", "")]);
     exits(2, &site, "diff --context=b*", &typo);
+
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut both = ["silent", "live"].map(|name| site.context(name, ADMIN_TOKEN));
+    both[0].cluster["server"] = format!("https://{}", silent.local_addr().unwrap()).into();
+    write_kubeconfig(&site.kubeconfig(), &both);
+    let arguments = ["diff", "--all-contexts", "-f", "config/samples/application.yaml"];
+    let mut diff = crate::fleet::Background::start(&site, &site.binary(), &arguments);
+    diff.says(&["live:"]);
+    assert!(diff.0.exit_status().is_none());
 }
 
 #[test]
 fn diff_judges_pods_as_the_controller_would() {
-    let (site, _cnf, _controller) = running([1, 2]);
+    let (site, _cnf, _controller) = running_with(Options::default(), &["--cnf-namespaces=default,shop"], [1, 2]);
     let _other = site.cnf("cnf2");
     site.label_pod("web-2", json!({"tier": "front"}));
     site.pod_with("host", 3, json!({"spec": {"hostNetwork": true}}));
     site.pod("tenant/web", 4);
     let diff = |name, changes| exits(1, &site, "diff", &[manifest_of_app(name, &changes)]);
-    says(&diff("web", json!({"spec": {"cnfPurpose": "cnf2"}})), &["2 pods would change steering"]);
-    says(&diff("web", json!({"spec": {"cnfPurpose": "cfn1"}})), &["2 pods would lose steering", "no CNF has"]);
+    says(&diff("web", json!({"spec": {"cnfPurpose": "cnf2"}})), &["2 pods would change steering", "CNF default/cnf2"]);
+    says(&diff("web", json!({"spec": {"cnfPurpose": "cfn1"}})), &["2 pods would lose steering", "No Deployment has"]);
     says(&diff("web", json!({"spec": {"appNamespace": ""}})), &["1 pod would gain steering: tenant/web"]);
     says(&diff("tenant/all", json!({"spec": {"appNamespace": "default"}})), &["only in its own namespace"]);
 
@@ -92,6 +125,18 @@ fn diff_judges_pods_as_the_controller_would() {
     let mut tenant = object("Namespace", "tenant");
     tenant["metadata"]["labels"] = json!({"wan": "on"});
     says(&exits(1, &site, "diff", &[tenant]), &["+ metadata.labels.wan", "1 pod would gain steering: tenant/web"]);
+
+    // A CNF beside an application takes it over, but only in a namespace that the controller's flags name.
+    for (n, namespace, effect) in
+        [(5, "shop", "1 pod would lose steering: shop/web"), (6, "other", "no pod's steering")]
+    {
+        site.pod(&format!("{namespace}/web"), n);
+        site.app(&format!("{namespace}/web"));
+        site.reports(&format!("{namespace}/web"), "InSync");
+        let mut cnf = deployment("own", json!({"sdewanPurpose": "cnf1"}));
+        cnf["metadata"]["namespace"] = namespace.into();
+        says(&exits(1, &site, "diff", &[cnf]), &[effect]);
+    }
 }
 
 #[test]
@@ -104,6 +149,9 @@ fn diff_hides_secrets_and_shows_what_cannot_be_checked_yet() {
         secret
     };
     exits(0, &site, "diff", &[secret("default", "Zq7old")]);
+    let mut misfit = secret("default", "Zq7new");
+    misfit["type"] = json!({"password": "Zq7new"});
+    assert!(!exits(2, &site, "diff", &[misfit]).contains("Zq7"));
     let output =
         exits(1, &site, "diff", &[secret("default", "Zq7new"), secret("new", "Zq7"), object("Namespace", "new")]);
     says(&output, &["~ data.password", "create Namespace new", "create Secret new/account (as written"]);
@@ -111,25 +159,9 @@ fn diff_hides_secrets_and_shows_what_cannot_be_checked_yet() {
 }
 
 #[test]
-fn a_staged_apply_stops_at_a_site_that_loses_its_pods_unless_that_is_allowed() {
-    let (site, cnf, _controller) = running([1]);
-    site.namespace("edge-1");
-    [("edge-2/web", 2), ("edge-3/web", 3), ("hub/web", 4)].iter().for_each(|(name, n)| site.pod(name, *n));
-    contexts(&site, &["hub", "edge-1", "edge-2", "edge-3"]);
-    exits(0, &site, "apply --all-contexts --max-parallel=2", &[application("web", "web")]);
-    let typo = [application("web", "wbe")];
-    let output = exits(1, &site, "apply --context=edge-*,hub --max-parallel=1", &typo);
-    says(&output, &["Done: edge-1\n", "Failed: edge-2\n", "Left untouched: edge-3, hub\n"]);
-    assert!(output.contains("from 1 pod to none") && cnf.steered() == [1, 3, 4].map(ip).into(), "{output}");
-    exits(0, &site, "apply --context=edge-3 --max-parallel=1 --allow-unsteering", &typo);
-    exits(0, &site, "apply --context=hub", &typo);
-    assert_eq!(cnf.steered(), [ip(1)].into());
-    says(&exits(1, &site, "apply --max-parallel=1 --no-wait", &typo), &["drop --no-wait"]);
-}
-
-#[test]
 fn diff_knows_destinations_tables_and_nodes() {
-    let (site, _cnf, _controller) = running_with(Options::default(), &["--routing-tables=40,2"], []);
+    let (site, cnf, _controller) = running_with(Options::default(), &["--routing-tables=40,2"], []);
+    cnf.router().routes.add(2, lab::cnf::Route::default_by("net2"));
     for (n, (node, role)) in (1..).zip([("a", "edge"), ("b", "core")]) {
         site.node(node, json!({"role": role}));
         site.pod_with(&format!("web-{n}"), n, json!({"spec": {"nodeName": node}}));
@@ -138,14 +170,15 @@ fn diff_knows_destinations_tables_and_nodes() {
     let (branch, on_edge) =
         (json!({"destinations": ["10.20.0.0/16"]}), json!({"nodeSelector": {"matchLabels": {"role": "edge"}}}));
     says(&diff("web", branch.clone()), &["2 pods would change steering"]);
-    says(&diff("web", json!({"excludedDestinations": ["10.0.0.0/8"]})), &["2 pods would change steering"]);
-    says(&diff("web", json!({"routingTable": 2})), &["2 pods would change steering", "needs table 2"]);
+    says(&diff("web", json!({"excludedDestinations": ["10.0.0.0/8"]})), &["2 pods to lose 10.0.0.0/8 (table 40)"]);
+    says(
+        &diff("web", json!({"routingTable": 2})),
+        &["2 pods would change steering", "2 pods to gain every destination (table 2)"],
+    );
     says(&diff("web", on_edge.clone()), &["1 pod would lose steering: default/web-2"]);
     says(&diff("branch", branch), &["no pod's steering would change"]);
     says(&diff("a-latecomer", json!({"routingTable": 2})), &["no pod's steering would change"]);
 
-    site.app_with("refused", json!({"spec": {"routingTable": 3, "podSelector": {"matchLabels": {"app": "none"}}}}));
-    site.reports("refused", "TableNotAllowed");
     says(&diff("web", json!({"routingTable": 3})), &["no pod's steering would change", "table 3 is not among"]);
 
     let video = json!({"destinations": ["10.20.0.0/16"], "routingTable": 2, "nodeSelector": on_edge["nodeSelector"]});
@@ -159,51 +192,6 @@ fn diff_knows_destinations_tables_and_nodes() {
 }
 
 #[test]
-fn a_staged_apply_fails_a_site_that_loses_its_route() {
-    let (site, _cnf, _controller) = running_with(Options::default(), &["--routing-tables=40,7"], [1]);
-    let by_table = |name, table: u32| [manifest_of_app(name, &json!({"spec": {"routingTable": table}}))];
-    let staged = "apply --max-parallel=1 --group=g --prune";
-    exits(0, &site, staged, &by_table("web", 40));
-    says(&exits(1, &site, staged, &by_table("web", 7)), &["no longer Routed", "table 7 is empty"]);
-    exits(0, &site, staged, &by_table("web", 40));
-    let moved = [manifest_of_app("new", &json!({"spec": {"routingTable": 7, "destinations": ["10.0.0.0/8"]}}))];
-    says(&exits(1, &site, staged, &moved), &["is new and is not Routed", "nothing was pruned"]);
-    exits(0, &site, &format!("{staged} --allow-unsteering"), &by_table("web", 7));
-}
-
-#[test]
-fn a_staged_apply_fails_a_site_where_an_application_outside_the_input_loses_its_pods() {
-    let (site, cnf, _controller) = running([1]);
-    let shop = |wan: &str| {
-        [json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"wan": wan}}})]
-    };
-    site.pod("shop/web", 2);
-    site.app_with("wan", json!({"spec": {"appNamespace": null, "namespaceSelector": {"matchLabels": {"wan": "on"}}}}));
-    exits(0, &site, "apply --max-parallel=1", &shop("on"));
-    cnf.steers([1, 2]);
-    site.status_says("wan", "1/1");
-    says(&exits(1, &site, "apply --max-parallel=1", &shop("no")), &["default/wan: it went from 1 pod to none"]);
-}
-
-#[test]
-fn diff_says_what_a_tenant_may_not_see() {
-    let (site, _cnf, _controller) = running([1]);
-    site.pod("shop/web", 2);
-    site.app("shop/web");
-    site.reports("shop/web", "InSync");
-    for command in [
-        "create serviceaccount tenant",
-        "create role tenant --verb=* --resource=pods,sdewanapplications",
-        "create rolebinding tenant --role=tenant --serviceaccount=shop:tenant",
-    ] {
-        site.kubectl(&Vec::from_iter(command.split(' ').chain(["-n", "shop"]))).succeeds();
-    }
-    fs::copy(site.kubeconfig_of("shop", "tenant"), site.kubeconfig()).unwrap();
-    let output = exits(1, &site, "diff -n shop", &[application("web", "wbe")]);
-    says(&output, &["1 pod would lose steering: shop/web", "you may not list every application"]);
-}
-
-#[test]
 fn pruning_keeps_the_rule_of_a_pod_that_moves_and_spares_what_it_must() {
     let (site, cnf, _controller) = running([1]);
     [("a/web", 2), ("b/web", 3)].iter().for_each(|(name, n)| site.pod(name, *n));
@@ -213,14 +201,18 @@ fn pruning_keeps_the_rule_of_a_pod_that_moves_and_spares_what_it_must() {
     exits(0, &site, "apply --group=other", &[object("ConfigMap", "other")]);
     says(&exits(1, &site, "apply --group=g --prune", &[]), &["no objects"]);
     says(&exits(1, &site, "apply --prune", &first), &["needs --group"]);
-    assert_eq!(exits(0, &site, "diff --group=g --prune", &first), "a: no change\n");
+    let reordered = [first[2].clone(), first[0].clone(), first[1].clone()];
+    says(&exits(0, &site, "diff --group=g --prune", &reordered), &["a: no change\n", "ConfigMap b/old"]);
 
     let (renamed, everywhere) = ([application("new", "web")], "--all-contexts --group=g --prune");
     let output = exits(1, &site, &format!("diff {everywhere}"), &renamed);
-    says(&output, &["a, b:", "prune SdewanApplication old", "prune ConfigMap old", "no pod's steering would change"]);
+    says(
+        &output,
+        &[": the same as ", "prune SdewanApplication old", "prune ConfigMap old", "no pod's steering would change"],
+    );
     says(&exits(0, &site, &format!("apply {everywhere} --dry-run"), &renamed), &["b: would prune ConfigMap old"]);
     let output = exits(1, &site, &format!("apply {everywhere} --max-parallel=1"), &[application("new", "wbe")]);
-    assert!(output.contains("nothing was pruned") && site.get(&app_path("a/old")).is_some(), "{output}");
+    assert!(output.contains("a/old would be pruned") && site.get(&app_path("a/new")).is_none(), "{output}");
 
     exits(0, &site, "apply --context=a --group=g --prune", &renamed);
     assert!(site.get(&app_path("b/old")).is_some(), "a site that was not chosen was pruned");
@@ -243,24 +235,6 @@ fn a_pod_that_moves_from_an_edited_application_to_a_later_new_one_keeps_its_rule
 }
 
 #[test]
-fn a_pod_in_the_input_counts_too_and_a_mistyped_purpose_fails_without_waiting() {
-    let (site, cnf, _controller) = running([1]);
-    let pod = |app| {
-        let changes = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": {"app": app}}});
-        [lab::manifest_of_pod("web-1", 1, &changes)]
-    };
-    says(&exits(0, &site, "delete --dry-run", &pod("web")), &["1 pod would lose steering"]);
-    says(&exits(1, &site, "diff", &pod("wbe")), &["1 pod would lose steering"]);
-    says(&exits(1, &site, "apply --max-parallel=1", &pod("wbe")), &["from 1 pod to none"]);
-    says(&exits(1, &site, "diff", &pod("web")), &["1 pod would gain steering"]);
-    exits(0, &site, "apply", &pod("web"));
-    cnf.steers([1]);
-    site.status_says("web", "1/1");
-    let typo = [manifest_of_app("web", &json!({"spec": {"cnfPurpose": "cfn1"}}))];
-    assert!(exits(1, &site, "apply --max-parallel=1", &typo).contains("from 1 pod to none"));
-}
-
-#[test]
 fn delete_previews_spares_namespaces_and_finds_kinds_of_every_version() {
     let (site, cnf, _controller) = running([1, 2]);
     let mut objects = vec![object("Namespace", "shop"), application("web", "web")];
@@ -270,9 +244,9 @@ fn delete_previews_spares_namespaces_and_finds_kinds_of_every_version() {
             "group": "example.com", "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
         });
-        let crd = json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": spec});
-        site.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd);
-        until("the kind is listed", || site.get(&format!("/apis/example.com/{version}")).is_some());
+        let mut crd = object("CustomResourceDefinition", &format!("{plural}.example.com"));
+        json_patch::merge(&mut crd, &json!({"apiVersion": "apiextensions.k8s.io/v1", "spec": spec}));
+        objects.push(crd);
         objects.push(json!({"apiVersion": format!("example.com/{version}"), "kind": kind, "metadata": {"name": "it"}}));
     }
     exits(0, &site, "apply --group=g", &objects);
@@ -280,9 +254,12 @@ fn delete_previews_spares_namespaces_and_finds_kinds_of_every_version() {
     says(&preview, &["Widget it", "Gadget it", "SdewanApplication web", "Namespace shop", "2 pods would lose"]);
     assert_eq!(exits(0, &site, "delete --dry-run", &objects), preview);
     cnf.never_dropped([1, 2]);
-    says(&site.cli(&["delete", "--group=g", "--keep-namespaces"]).succeeds(), &["deleted 3 objects"]);
+    let kept = ["kept Namespace shop", "kept CustomResourceDefinition widgets.example.com"];
+    says(&site.cli(&["delete", "--group=g"]).succeeds(), &[kept[0], kept[1], "deleted 3 objects"]);
     assert!(cnf.steered().is_empty());
     assert_eq!(site.get("/api/v1/namespaces/shop").unwrap()["status"]["phase"], "Active");
+    says(&exits(0, &site, "delete --keep-namespaces=false", &objects), &[kept[1], "deleted 1 object"]);
+    assert_eq!(site.get("/api/v1/namespaces/shop").unwrap()["status"]["phase"], "Terminating");
 }
 
 #[test]

@@ -173,7 +173,7 @@ fn apply_waits_for_the_new_generation_and_takes_what_kubectl_exports() {
     fs::create_dir(&folder).unwrap();
     fs::write(folder.join("web.YAML"), exported.replace("app: web", "app: other")).unwrap();
     fs::write(folder.join("notes.txt"), "not a manifest").unwrap();
-    let apply = |flag| site.cli(&["apply", "-f", folder.to_str().unwrap(), flag]);
+    let apply = |flag| site.cli(&["apply", "--allow-unsteering", "-f", folder.to_str().unwrap(), flag]);
     apply("--timeout=2s").fails_with("has not reported on this version");
     apply("--no-wait").succeeds();
     let _controller = site.controller(&[]);
@@ -210,7 +210,7 @@ fn a_change_of_label_is_waited_for_and_an_invalid_application_can_be_deleted() {
         site.binary().run_with_input(arguments, manifest_of_app("web", &changes).to_string().as_bytes())
     };
     let typo = json!({"metadata": {"labels": {"sdewanPurpose": "cfn1"}}});
-    run(&["apply", "-f", "-", "--timeout=5s"], typo).fails_with("No Deployment has the label");
+    run(&["apply", "-f", "-", "--timeout=5s", "--allow-unsteering"], typo).fails_with("No Deployment has the label");
     run(&["delete", "-f", "-"], json!({"spec": null})).succeeds();
     assert!(site.get(&app_path("web")).is_none());
 }
@@ -236,11 +236,7 @@ fn a_write_that_a_webhook_holds_succeeds_and_a_site_that_falls_silent_is_noticed
 
 #[test]
 fn a_busy_server_is_asked_again_no_sooner_than_it_says() {
-    let (folder, server) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let cluster = json!({"server": format!("http://{}", server.local_addr().unwrap())});
-    let kubeconfig = folder.path().join("config");
-    write_kubeconfig(&kubeconfig, &[Context { name: "busy".into(), cluster, token: "any".into(), namespace: None }]);
-    let answer = |status: &str, body: &str| {
+    let answer = |server: &TcpListener, status: &str, body: &str| {
         let (mut socket, _) = server.accept().unwrap();
         let (mut reader, asked) = (BufReader::new(socket.try_clone().unwrap()), Instant::now());
         reader.by_ref().lines().find(|line| line.as_ref().unwrap().is_empty());
@@ -249,17 +245,17 @@ fn a_busy_server_is_asked_again_no_sooner_than_it_says() {
         std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
         asked
     };
-    for arguments in [&["status"][..], &["apply", "--no-wait", "-f", SAMPLE], &["delete", "-f", SAMPLE, "--dry-run"]] {
+    for arguments in [&["status"][..], &["check"], &["apply", "-f", SAMPLE], &["delete", "-f", SAMPLE]] {
+        let (folder, server) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let cluster = json!({"server": format!("http://{}", server.local_addr().unwrap())});
+        let kubeconfig = folder.path().join("config");
+        write_kubeconfig(
+            &kubeconfig,
+            &[Context { name: "busy".into(), cluster, token: "any".into(), namespace: None }],
+        );
         let mut command = Program::new(BINARY).env("KUBECONFIG", &kubeconfig).command(arguments);
-        let mut process = Process::spawn(&mut command, &folder.path().join("log"));
-        let refused = answer("429 Too Many Requests\r\nRetry-After: 2", "Too many requests");
-        let status = if arguments[0] == "delete" { "404 Not Found" } else { "200 OK" };
-        assert!(answer(status, r#"{"metadata": {}}"#) - refused >= Duration::from_secs(2));
-        assert!(process.ends().success());
+        let _process = Process::spawn(&mut command, &folder.path().join("log"));
+        let refused = answer(&server, "429 Too Many Requests\r\nRetry-After: 2", "Too many requests");
+        assert!(answer(&server, "404 Not Found", "") - refused >= Duration::from_secs(2));
     }
-    // `check` asks first through kube's own `Api`.
-    let mut check = Program::new(BINARY).env("KUBECONFIG", &kubeconfig).command(&["check"]);
-    let _process = Process::spawn(&mut check, &folder.path().join("log"));
-    let refused = answer("429 Too Many Requests\r\nRetry-After: 2", "Too many requests");
-    assert!(answer("404 Not Found", "") - refused >= Duration::from_secs(2));
 }

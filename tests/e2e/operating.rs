@@ -89,12 +89,22 @@ fn release_removes_the_rules_and_frees_only_what_it_could_clear() {
     site.app_with("other", json!({"spec": {"cnfPurpose": "cnf2"}}));
     site.reports("other", "InSync");
     drop(controller);
+    for _run in 0..2 {
+        let elsewhere = site.cli(&["release", "--remove-rules", "--cnf-namespaces=edge"]);
+        elsewhere.fails_with("default/web: any rules that it has on the CNF default/cnf1 are left");
+        assert!(site.status("web")["message"].as_str().unwrap().contains("were left") && one.steered().len() == 3);
+    }
     two.stop();
     site.cli(&["release", "--remove-rules", "--timeout=5s"]).fails_with(&format!("default/other: Replica {}", two.pod));
     let has_finalizer = |name| site.get(&app_path(name)).unwrap()["metadata"]["finalizers"].is_array();
     assert_eq!((one.steered().len(), has_finalizer("web"), has_finalizer("other")), (0, false, true));
     two.resume();
-    site.cli(&["release", "--remove-rules"]).succeeds();
+    let astray = site.binary().env("SDEWAN_SYNC_CONTEXT", "absent");
+    astray.run(&["release", "--remove-rules"]).fails_with("no context \"absent\"");
+    let (reader, closed) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut unheard = site.binary().command(&["release", "--remove-rules"]);
+    assert!(unheard.stdout(closed.try_clone().unwrap()).stderr(closed).status().unwrap().success());
     assert!(two.steered().is_empty() && !has_finalizer("other"));
 }
 

@@ -170,11 +170,9 @@ fn a_typo(stages: &[Stage], program: &Program) {
     let everywhere = "--context site-* --group demo";
     heading("The selector is mistyped. A diff shows what that would do");
     assert!(!show(program, "sdewan-sync", &format!("diff -f {typo} {everywhere}")));
-    heading("It is applied all the same, in stages, and stops at the first site");
+    heading("Someone applies it all the same. It is refused, and every pod keeps its rule");
     assert!(!show(program, "sdewan-sync", &format!("apply -f {typo} {everywhere} --max-parallel 1")));
     stages[1..].iter().for_each(|stage| stage.cnf.never_dropped([1, 2]));
-    heading("Applying the earlier file undoes it");
-    assert!(show(program, "sdewan-sync", &format!("apply -f {SAMPLE} {everywhere} --max-parallel 1")));
     stages[0].show_rules([1, 2]);
 }
 

@@ -29,7 +29,15 @@ pub fn image_config() -> Value {
     json!({"User": "65532:65532", "Entrypoint": ["/sdewan-sync"], "Cmd": ["run"]})
 }
 
-pub fn run(binary: &Path, repository: &str) {
+/// Whether the program names a dynamic loader, which an ELF file does in its first page.
+fn is_dynamic(binary: &Path) -> bool {
+    fs::read(binary).unwrap()[..4096].windows(4).any(|bytes| bytes == b"/ld-")
+}
+
+/// `binary` goes into the image, and `command` into the archive. A static glibc crashes as it loads a desktop's modules
+/// for name lookups, such as `myhostname`, so the command must use the machine's own.
+pub fn run(binary: &Path, command: &Path, repository: &str) {
+    assert!(is_dynamic(command), "the archive's binary is static; build it without crt-static");
     let (dist, work, program) = (lab::target_folder().join("dist"), tempfile::tempdir().unwrap(), Program::new(binary));
     let _ = fs::remove_dir_all(&dist);
     fs::create_dir_all(&dist).unwrap();
@@ -39,7 +47,7 @@ pub fn run(binary: &Path, repository: &str) {
 
     let contents = work.path().join("archive");
     fs::create_dir_all(contents.join("completions")).unwrap();
-    fs::copy(binary, contents.join("sdewan-sync")).unwrap();
+    fs::copy(command, contents.join("sdewan-sync")).unwrap();
     fs::copy(project_root().join("LICENSE"), contents.join("LICENSE")).unwrap();
     for (shell, name) in [("bash", "sdewan-sync.bash"), ("fish", "sdewan-sync.fish"), ("zsh", "_sdewan-sync")] {
         fs::write(contents.join("completions").join(name), program.run(&["completions", shell]).succeeds()).unwrap();

@@ -105,10 +105,9 @@ fn build(release: bool) -> PathBuf {
     lab::target_folder().join(if release { "release" } else { "debug" }).join("sdewan-sync")
 }
 
-/// Builds what the node's pods run.
+/// Builds what the node's pods run. The archive gets the debug build, which saves a second optimised one.
 fn prepare_node(binary: &Path) {
-    build(false);
-    dist::run(binary, dist::REPOSITORY);
+    dist::run(binary, &build(false), dist::REPOSITORY);
 }
 
 fn test_on_node(filter: &str, debug: bool) -> bool {
@@ -162,7 +161,7 @@ fn main() {
             prepare_node(&binary);
             bench.run(&binary);
         }
-        Task::Dist { repository } => dist::run(&dist::static_binary(), &repository),
+        Task::Dist { repository } => dist::run(&dist::static_binary(), &build(true), &repository),
         Task::Generate => generate::run(&build(false)),
         Task::Image => image::run(),
     }
