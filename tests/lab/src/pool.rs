@@ -40,7 +40,7 @@ static IDLE: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
 pub struct Shared {
     pub control_plane: Arc<ControlPlane>,
     has_crd: bool,
-    /// What etcd held before any test, by key.
+    /// etcd's record of each key before any test, with its value and its revision.
     pristine: BTreeMap<String, Value>,
 }
 
@@ -58,7 +58,7 @@ pub fn folder() -> &'static Path {
 
 impl Shared {
     pub fn new(control_plane: Arc<ControlPlane>, has_crd: bool) -> Self {
-        Self { pristine: contents(&control_plane), control_plane, has_crd }
+        Self { pristine: records(&control_plane, false), control_plane, has_crd }
     }
 
     /// An idle one, as it was before any test.
@@ -82,8 +82,12 @@ impl Shared {
 
     /// False if our CRD was changed: the API server would go on serving the other schema for a while.
     fn reset(&self) -> bool {
-        let now = contents(&self.control_plane);
-        let changed: Vec<_> = self.pristine.iter().filter(|(key, value)| now.get(*key) != Some(value)).collect();
+        // The values that a test leaves can be more than etcd puts in one reply.
+        let now = records(&self.control_plane, true);
+        let is_changed = |(key, before): &(&String, &Value)| {
+            now.get(*key).is_none_or(|record| record["mod_revision"] != before["mod_revision"])
+        };
+        let changed: Vec<_> = self.pristine.iter().filter(is_changed).collect();
         if changed.iter().any(|(key, _)| key.starts_with(CRDS)) {
             return false;
         }
@@ -95,8 +99,8 @@ impl Shared {
         for key in added {
             etcd(&self.control_plane, "deleterange", json!({"key": encoded(key)}));
         }
-        for (key, value) in changed.into_iter().filter(|(key, _)| key.starts_with("namespaces/") || !is_its_own(key)) {
-            etcd(&self.control_plane, "put", json!({"key": encoded(key), "value": value}));
+        for (key, record) in changed.into_iter().filter(|(key, _)| key.starts_with("namespaces/") || !is_its_own(key)) {
+            etcd(&self.control_plane, "put", json!({"key": encoded(key), "value": record["value"]}));
         }
         true
     }
@@ -106,11 +110,12 @@ fn encoded(key: &str) -> String {
     BASE64_STANDARD.encode(format!("/registry/{key}"))
 }
 
-fn contents(control_plane: &ControlPlane) -> BTreeMap<String, Value> {
-    let mut reply = etcd(control_plane, "range", json!({"key": encoded(""), "range_end": encoded("~")}));
+fn records(control_plane: &ControlPlane, keys_only: bool) -> BTreeMap<String, Value> {
+    let mut reply =
+        etcd(control_plane, "range", json!({"key": encoded(""), "range_end": encoded("~"), "keys_only": keys_only}));
     let entry = |pair: &mut Value| {
         let key = String::from_utf8(BASE64_STANDARD.decode(pair["key"].as_str().unwrap()).unwrap()).unwrap();
-        (key.trim_start_matches("/registry/").to_owned(), pair["value"].take())
+        (key.trim_start_matches("/registry/").to_owned(), pair.take())
     };
     reply["kvs"].as_array_mut().unwrap().iter_mut().map(entry).collect()
 }
