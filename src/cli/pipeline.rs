@@ -1,6 +1,7 @@
 //! Joins the stages. Each is owned here, and is handed the values of the one before it, on one thread.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -20,7 +21,7 @@ use crate::{
     model::{Event, Freezes, Gauge, Holding, Identity, Leadership, MembershipChange},
     replica::{Environment, Replicas, Settings},
     report::{self, Facts, Writer},
-    text::joined,
+    text::{joined, some_of},
 };
 
 /// How far the watches may run ahead of the index.
@@ -152,10 +153,7 @@ impl Pipeline {
         {
             webhook.scopes_changed.notify_one();
         }
-        for MembershipChange { pod, application, addresses, joined: has_joined } in &change.memberships {
-            let verb = if *has_joined { "joined" } else { "left" };
-            info!(%pod, address = %joined(addresses, ","), %application, "pod {verb}");
-        }
+        log_memberships(&change.memberships);
     }
 
     /// A caller that has given up needs no answer.
@@ -198,5 +196,17 @@ impl Pipeline {
             self.apply(Event::JustWoke(false));
         }
         self
+    }
+}
+
+/// One line for each pod that joins or leaves, however many applications that concerns.
+fn log_memberships(changes: &[MembershipChange]) {
+    let mut lines = BTreeMap::<_, Vec<_>>::new();
+    for MembershipChange { pod, application, addresses, joined } in changes {
+        lines.entry((pod, *joined, addresses)).or_default().push(application);
+    }
+    for ((pod, has_joined, addresses), applications) in lines {
+        let verb = if has_joined { "joined" } else { "left" };
+        info!(%pod, address = %joined(addresses, ","), application = %some_of(&applications), "pod {verb}");
     }
 }

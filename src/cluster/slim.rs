@@ -13,7 +13,10 @@ use serde_json::value::RawValue;
 use super::network;
 use crate::{
     api::{self, LabelSelector, SdewanApplication},
-    model::{self, Attachments, Extras, FillGate, Gate, GateCondition, Identity, Injected, Key, Labels, Life, Replica},
+    model::{
+        self, Attachments, Extras, FillGate, Gate, GateCondition, Identity, Injected, Key, Labels, Life, PackedGate,
+        Replica,
+    },
     text::excerpt,
 };
 
@@ -175,17 +178,18 @@ impl Pod {
         let is_attached = reads_networks && (node.is_some() || primary.is_some());
         let extras = Extras {
             replica: primary.filter(|_| !finished).and_then(|address| self.replica(address)).map(Box::new),
-            gate: self.gate(primary).filter(|_| !finished),
             fill_gate: self.fill_gate().filter(|_| !finished).map(Box::new),
             attachments: match is_attached {
                 true => network::attachments(self.annotations(), self.metadata.namespace.as_deref().unwrap_or("")),
                 false => Attachments::default(),
             },
         };
+        let address = texts.into_iter().find_map(|text| text.parse().ok());
         model::Pod {
             labels: Labels::new(self.labels()),
             node,
-            address: texts.into_iter().find_map(|text| text.parse().ok()),
+            address,
+            gate: self.gate(primary).filter(|_| !finished).map(|gate| PackedGate::new(gate, address)),
             host_network: self.spec.host_network,
             finished,
             extras: (extras != Extras::default()).then(|| Box::new(extras)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Index;
-use crate::model::{Application, Key, Kind, Membership, Placement, Selection, Tracked};
+use crate::model::{Application, CrdState, Key, Kind, Membership, Placement, Selection, Tracked};
 
 impl Index {
     pub(super) fn set_application(&mut self, key: Key, application: Option<Application>) {
@@ -39,44 +39,58 @@ impl Index {
     }
 
     fn remove_application(&mut self, key: &Key) {
+        // An application that goes with its CRD was not meant to go, so its pods go on waiting.
+        if let Some(tracked) = self.state.applications.get(key).filter(|_| self.state.crd == CrdState::Fits) {
+            let is_abandoned = |pod: &&Key| self.state.is_gated(pod) && self.state.is_selected_only_by(pod, key);
+            let abandoned = Vec::from_iter(tracked.selected.keys().filter(is_abandoned).cloned());
+            self.state.abandoned.extend(abandoned);
+        }
         self.replace_placement(key, Placement::default());
         self.state.applications.remove(key);
-        if self.state.crd.pause_reason().is_none() {
-            let had_only_this = self.state.gated_pods.values_mut().filter(|pod| pod.applications == [key.clone()]);
-            had_only_this.for_each(|pod| pod.is_abandoned = true);
-        }
     }
 
     fn replace_placement(&mut self, key: &Key, placement: Placement) {
-        let Some(Tracked { application, placement: before, selected: was }) = self.state.applications.remove(key)
-        else {
-            return;
-        };
-        self.change.scopes |= placement.held_scope() != before.held_scope();
+        let Some(before) = self.state.applications.remove(key) else { return };
+        self.change.scopes |= placement.held_scope() != before.placement.held_scope();
         let selected = match &placement.selection {
-            selection if *selection == before.selection => was.clone(),
+            selection if *selection == before.placement.selection => before.selected.clone(),
             Some(selection) => self.select(selection),
             None => BTreeMap::new(),
         };
-        before.selection.iter().for_each(|selection| self.lookup.remove(key, &selection.scope));
-        placement.selection.iter().for_each(|selection| self.lookup.insert(key, &selection.scope));
-        was.values().for_each(|membership| self.demands.leave(&mut self.state.cnfs, &before, membership));
-        selected.values().for_each(|membership| self.demands.join(&mut self.state.cnfs, &placement, membership));
-
-        let (was_staying, is_staying) = (!before.is_leaving(), !placement.is_leaving());
-        for pod in was.keys().chain(selected.keys().filter(|pod| !was.contains_key(pod))) {
-            let (old, new) = (was.get(pod).filter(|_| was_staying), selected.get(pod).filter(|_| is_staying));
-            self.note_membership(key, pod, old, new);
+        if let Some(selection) = &before.placement.selection {
+            self.state.lookup.remove(key, &selection.scope);
         }
-        for name in before.cnfs.iter().chain(&placement.cnfs) {
+        if let Some(selection) = &placement.selection {
+            self.state.lookup.insert(key, &selection.scope);
+        }
+        for membership in before.selected.values() {
+            self.demands.leave(&before.placement, membership);
+        }
+        for membership in selected.values() {
+            self.demands.join(&placement, membership);
+        }
+        self.state.abandoned.retain(|pod| !selected.contains_key(pod));
+
+        for pod in before.selected.keys().chain(selected.keys().filter(|pod| !before.selected.contains_key(pod))) {
+            let old = before.selected.get(pod).filter(|_| !before.placement.is_leaving());
+            let new = selected.get(pod).filter(|_| !placement.is_leaving());
+            self.change.note_membership(key, pod, old, new);
+            if self.state.is_gated(pod) {
+                self.change.gated_pods.insert(pod.clone());
+            }
+        }
+        for name in before.placement.cnfs.iter().chain(&placement.cnfs) {
             let Some(cnf) = self.state.cnfs.get_mut(name) else { continue };
             cnf.was_ever_named = true;
-            cnf.applications.remove(key);
-            cnf.applications.extend(placement.cnfs.contains(name).then(|| key.clone()));
+            if placement.cnfs.contains(name) {
+                cnf.applications.insert(key.clone());
+            } else {
+                cnf.applications.remove(key);
+            }
             self.change.cnfs.entry(name.clone()).or_default().applications.insert(key.clone());
         }
         self.change.applications.insert(key.clone());
-        self.state.applications.insert(key.clone(), Tracked { application, placement, selected });
+        self.state.applications.insert(key.clone(), Tracked { application: before.application, placement, selected });
     }
 
     fn select(&self, selection: &Selection) -> BTreeMap<Key, Membership> {

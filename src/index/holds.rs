@@ -19,7 +19,8 @@ impl Index {
                 && placement.selection.iter().all(|selection| selection.covers(namespace, Some(namespace_labels)))
         };
         let pod = Key::new(namespace, "");
-        let mut candidates = self.lookup.candidates(&pod, labels).filter_map(|key| self.state.applications.get(key));
+        let mut candidates =
+            self.state.lookup.candidates(&pod, labels).filter_map(|key| self.state.applications.get(key));
         !self.has_listed() || candidates.any(|tracked| selects(&tracked.placement))
     }
 

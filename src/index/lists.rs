@@ -3,19 +3,21 @@
 use std::collections::BTreeSet;
 
 use super::Index;
-use crate::model::{CrdState, Key, Kind, PauseReason, WatchState, repack};
+use crate::model::{CrdState, Key, Kind, PauseReason, Pod, WatchState, repack};
 
 pub const ALWAYS_WATCHED: [Kind; 4] = [Kind::Applications, Kind::Deployments, Kind::Namespaces, Kind::Pods];
 
 impl Index {
-    /// Until then an empty index is not an empty cluster, and nothing may be written.
+    /// Until every kind has been listed, an empty index is not an empty cluster, and nothing may be written.
     pub fn has_listed(&self) -> bool {
         ALWAYS_WATCHED.iter().all(|kind| self.listed.contains(kind))
     }
 
     pub(super) fn set_watch(&mut self, kind: Kind, watch: WatchState) {
         match watch {
-            WatchState::Listing => drop(self.unlisted.insert(kind, self.keys(kind))),
+            WatchState::Listing => {
+                self.unlisted.insert(kind, self.keys(kind));
+            }
             WatchState::Listed => self.finish_list(kind),
             WatchState::Behind | WatchState::CaughtUp => {}
             WatchState::Stopped => {
@@ -34,26 +36,37 @@ impl Index {
 
     pub(super) fn set_crd(&mut self, crd: CrdState) {
         let before = std::mem::replace(&mut self.state.crd, crd);
-        before.pause_reason().into_iter().for_each(|reason| self.set_pause(reason, false));
-        crd.pause_reason().into_iter().for_each(|reason| self.set_pause(reason, true));
+        if let Some(reason) = before.pause_reason() {
+            self.state.pauses.remove(&reason);
+        }
+        self.state.pauses.extend(crd.pause_reason());
         self.change.applications.extend(self.state.applications.keys().cloned());
-        self.change.gated_pods.extend(self.state.gated_pods.keys().cloned());
+        self.change.gated_pods.extend(self.state.pods_where(Pod::is_gated).cloned());
     }
 
     pub(super) fn set_pause(&mut self, reason: PauseReason, pauses: bool) {
-        let _ = if pauses { self.state.pauses.insert(reason) } else { self.state.pauses.remove(&reason) };
+        if pauses {
+            self.state.pauses.insert(reason);
+        } else {
+            self.state.pauses.remove(&reason);
+        }
     }
 
     pub(super) fn mark_seen(&mut self, kind: Kind, key: &Key) {
-        self.unlisted.get_mut(&kind).map(|unlisted| unlisted.remove(key));
+        if let Some(unlisted) = self.unlisted.get_mut(&kind) {
+            unlisted.remove(key);
+        }
     }
 
     /// An object that was deleted while we were not watching gives no event: it is one that a new list leaves out.
     fn finish_list(&mut self, kind: Kind) {
-        self.unlisted.remove(&kind).into_iter().flatten().for_each(|key| self.remove(kind, key));
-        match (kind, self.listed.insert(kind)) {
-            (Kind::Pods, true) => self.repack(),
-            (Kind::Nodes, true) => self.place_all(),
+        for key in self.unlisted.remove(&kind).unwrap_or_default() {
+            self.remove(kind, key);
+        }
+        let is_first_list = self.listed.insert(kind);
+        match kind {
+            Kind::Pods if is_first_list => self.repack(),
+            Kind::Nodes if is_first_list => self.place_all(),
             _ => {}
         }
     }
@@ -78,9 +91,10 @@ impl Index {
         }
     }
 
-    /// A list comes sorted.
+    /// Rebuilds the B-trees: inserting a sorted API list leaves their nodes half empty.
     fn repack(&mut self) {
         repack(&mut self.state.pods);
+        repack(&mut self.state.gated_addresses);
         repack(&mut self.state.applications);
         self.state.applications.values_mut().for_each(|tracked| repack(&mut tracked.selected));
         self.state.cnfs.values_mut().for_each(|cnf| repack(&mut cnf.addresses));

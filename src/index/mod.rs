@@ -6,17 +6,19 @@ mod applications;
 mod demands;
 mod holds;
 mod lists;
-mod lookup;
 mod placement;
 mod pods;
 mod replicas;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use crate::model::Policy;
-use crate::model::{Change, DesiredState, Event, Interner, Key, Kind, Labels, Origin, PauseReason};
+use crate::model::{Change, DesiredState, Event, Gate, Interner, Key, Kind, Labels, Origin, PauseReason};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
@@ -32,10 +34,10 @@ pub enum Mode {
 pub struct Index {
     state: DesiredState,
     mode: Mode,
-    lookup: lookup::Lookup,
     demands: demands::Demands,
     label_sets: Interner<Labels>,
     node_names: Interner<Key>,
+    gates: Interner<Arc<Gate>>,
     replica_pods: BTreeSet<Key>,
     /// Terminating replicas whose address another pod has been given.
     displaced: BTreeSet<Key>,
@@ -80,8 +82,7 @@ impl Index {
             self.change.scopes = true;
             self.revisit_waiting_pods(|_, _| true);
         }
-        self.update_gated_pods();
-        self.demands.report(&self.state.cnfs, origin, &mut self.change);
+        self.demands.apply(&mut self.state.cnfs, origin, &mut self.change);
         self.change.pause = was_paused == self.state.pauses.is_empty();
         // No application turns `In Sync` during a pause.
         if self.change.pause && was_paused {

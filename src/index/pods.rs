@@ -3,17 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Index;
-use crate::model::{GatedPod, Key, Kind, Labels, Membership, MembershipChange, Pod, Selection};
+use crate::model::{Key, Kind, Labels, Pod, Selection, Surroundings};
 
 fn replace<T>(map: &mut BTreeMap<Key, T>, key: &Key, value: Option<T>) -> Option<T> {
     match value {
         Some(value) => map.insert(key.clone(), value),
         None => map.remove(key),
     }
-}
-
-fn gate_uid(pod: Option<&Pod>) -> Option<&String> {
-    pod?.gate().map(|gate| &gate.uid).or(pod?.fill_gate().map(|gate| &gate.uid))
 }
 
 impl Index {
@@ -28,23 +24,35 @@ impl Index {
         if let Some(pod) = &mut pod {
             pod.labels = self.label_sets.intern(std::mem::take(&mut pod.labels));
             pod.node = pod.node.take().map(|node| self.node_names.intern(node));
+            if let Some(gate) = &mut pod.gate {
+                gate.share(&mut self.gates);
+            }
         }
         let before = replace(&mut self.state.pods, &key, pod.clone());
         let (before, pod) = (before.as_ref(), pod.as_ref());
         self.change.labels |= before.map(|it| &it.labels) != pod.map(|it| &it.labels);
 
-        let candidates =
-            before.into_iter().chain(pod).flat_map(|version| self.lookup.candidates(&key, &version.labels));
-        for application in candidates.cloned().collect::<BTreeSet<_>>() {
-            self.reselect(&application, &key);
-        }
-        if gate_uid(before) != gate_uid(pod) {
-            replace(&mut self.state.gated_pods, &key, gate_uid(pod).map(|_| GatedPod::default()));
-        }
-        if gate_uid(before).or(gate_uid(pod)).is_some() {
+        self.track_gate(&key, before, pod);
+        let versions = before.into_iter().chain(pod);
+        let candidates = versions.flat_map(|version| self.state.lookup.candidates(&key, &version.labels));
+        self.reselect(&candidates.cloned().collect(), &key);
+        self.track_replicas(&key, before, pod);
+    }
+
+    fn track_gate(&mut self, key: &Key, before: Option<&Pod>, after: Option<&Pod>) {
+        if before.into_iter().chain(after).any(Pod::is_gated) {
             self.change.gated_pods.insert(key.clone());
         }
-        self.track_replicas(&key, before, pod);
+        for address in before.into_iter().flat_map(Pod::addresses) {
+            self.state.gated_addresses.remove(&(address, key.clone()));
+        }
+        for address in after.filter(|pod| pod.gate.is_some()).into_iter().flat_map(Pod::addresses) {
+            self.state.gated_addresses.insert((address, key.clone()));
+        }
+        let gates = before.and_then(|pod| pod.gate.as_ref()).zip(after.and_then(|pod| pod.gate.as_ref()));
+        if !gates.is_some_and(|(before, after)| before.is_of_same_pod(after)) {
+            self.state.abandoned.remove(key);
+        }
     }
 
     pub(super) fn set_namespace(&mut self, key: Key, labels: Option<Labels>) {
@@ -75,66 +83,61 @@ impl Index {
 
     /// A pod is let go as no member only when its namespace and node are known and every watch is up to date.
     pub(super) fn revisit_waiting_pods(&mut self, is_concerned: impl Fn(&Key, &Pod) -> bool) {
-        let is_waiting = |pod: &Pod| pod.gate().is_some_and(|gate| gate.condition.as_ref().is_none_or(|it| !it.open));
-        let waiting = self.state.pods.iter().filter(|(key, pod)| is_waiting(pod) && is_concerned(key, pod));
+        let waiting = self.state.pods.iter().filter(|(key, pod)| pod.is_waiting() && is_concerned(key, pod));
         self.change.gated_pods.extend(waiting.map(|(key, _)| key.clone()));
     }
 
-    /// Brings each gated pod that the event touched up to date with the applications that select it.
-    pub(super) fn update_gated_pods(&mut self) {
-        for key in &self.change.gated_pods {
-            let Some((gated, pod)) = self.state.gated_pods.get_mut(key).zip(self.state.pods.get(key)) else { continue };
-            let selects = |it: &&Key| self.state.applications.get(it).is_some_and(|it| it.selected.contains_key(key));
-            let selecting: BTreeSet<_> = self.lookup.candidates(key, &pod.labels).filter(selects).collect();
-            gated.is_abandoned &= selecting.is_empty();
-            gated.applications = selecting.into_iter().cloned().collect();
-        }
-    }
-
-    pub(super) fn note_membership(
-        &mut self,
-        application: &Key,
-        pod: &Key,
-        before: Option<&Membership>,
-        after: Option<&Membership>,
-    ) {
-        if self.state.gated_pods.contains_key(pod) {
-            self.change.gated_pods.insert(pod.clone());
-        }
-        for (membership, joined) in [(before, false), (after, true)].into_iter().filter(|_| before != after) {
-            let Some(Ok(addresses)) = membership.cloned() else { continue };
-            let (pod, application) = (pod.clone(), application.clone());
-            self.change.memberships.push(MembershipChange { pod, application, addresses, joined });
-        }
-    }
-
+    /// Reselects the pods that are `is_there`, for the applications whose selection `is_affected`.
     fn reselect_where(&mut self, is_affected: impl Fn(&Selection) -> bool, is_there: impl Fn(&Key, &Pod) -> bool) {
         let affected = self.state.applications.iter().filter(|(_, it)| it.placement.selection.iter().any(&is_affected));
-        let affected: Vec<_> = affected.map(|(key, _)| key.clone()).collect();
+        let affected: BTreeSet<_> = affected.map(|(key, _)| key.clone()).collect();
         if affected.is_empty() {
             return;
         }
         let pods = self.state.pods.iter().filter(|(key, pod)| is_there(key, pod)).map(|(key, _)| key.clone());
         for pod in pods.collect::<Vec<_>>() {
-            affected.iter().for_each(|application| self.reselect(application, &pod));
+            self.reselect(&affected, &pod);
         }
     }
 
-    fn reselect(&mut self, application: &Key, key: &Key) {
-        let state = &mut self.state;
-        let selection = state.applications.get(application).and_then(|tracked| tracked.placement.selection.as_ref());
-        let both = selection.zip(state.pods.get(key));
-        let after = both.and_then(|(selection, pod)| selection.membership(key, pod, state.surroundings(key, pod)));
-        let Some(tracked) = state.applications.get_mut(application) else { return };
-        if tracked.selected.get(key) == after.as_ref() {
+    /// Decides again whether the pod is a member of each of these applications.
+    fn reselect(&mut self, applications: &BTreeSet<Key>, key: &Key) {
+        if applications.is_empty() {
             return;
         }
-        let before = replace(&mut tracked.selected, key, after.clone());
-        after.iter().for_each(|membership| self.demands.join(&mut state.cnfs, &tracked.placement, membership));
-        before.iter().for_each(|membership| self.demands.leave(&mut state.cnfs, &tracked.placement, membership));
-        let is_staying = !tracked.placement.is_leaving();
-        let [before, after] = [&before, &after].map(|membership| membership.as_ref().filter(|_| is_staying));
-        self.note_membership(application, key, before, after);
-        self.change.applications.insert(application.clone());
+        let state = &mut self.state;
+        let pod = state.pods.get(key);
+        let around = pod.map(|pod| state.surroundings(key, pod)).unwrap_or_default();
+        // Copies, so that the applications can be changed while these are in use.
+        let (namespace, node) = (around.namespace.cloned(), around.node.cloned());
+        let surroundings = Surroundings { namespace: namespace.as_ref(), node: node.as_ref() };
+        let (mut has_changed, mut is_selected) = (false, false);
+        for application in applications {
+            let Some(tracked) = state.applications.get_mut(application) else { continue };
+            let selection = tracked.placement.selection.as_ref();
+            let after = selection.zip(pod).and_then(|(selection, pod)| selection.membership(key, pod, surroundings));
+            is_selected |= after.is_some();
+            let before = replace(&mut tracked.selected, key, after.clone());
+            if before == after {
+                continue;
+            }
+            has_changed = true;
+            if let Some(membership) = &before {
+                self.demands.leave(&tracked.placement, membership);
+            }
+            if let Some(membership) = &after {
+                self.demands.join(&tracked.placement, membership);
+            }
+            if !tracked.placement.is_leaving() {
+                self.change.note_membership(application, key, before.as_ref(), after.as_ref());
+            }
+            self.change.applications.insert(application.clone());
+        }
+        if is_selected {
+            state.abandoned.remove(key);
+        }
+        if has_changed && pod.is_some_and(Pod::is_gated) {
+            self.change.gated_pods.insert(key.clone());
+        }
     }
 }

@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use super::Index;
 use crate::model::{Cnf, Deployment, Key, Kind, Pod, Replica};
 
-/// Of two pods with one address, the greater is there.
-fn likelihood(replica: &Replica) -> impl Ord {
+/// Of two pods that the API lists with one address, the one with the greater rank really has it.
+fn rank(replica: &Replica) -> impl Ord {
     (!replica.terminating, replica.created, replica.life.ready, &replica.identity.pod)
 }
 
-/// Whether it is an ordinary pod that has been given this address for itself.
+/// Whether the pod is no replica, and has been given this address for itself.
 fn holds(pod: &Pod, address: IpAddr) -> bool {
     pod.address.map(IpAddr::V4) == Some(address) && !pod.finished && !pod.host_network && pod.replica().is_none()
 }
@@ -26,9 +26,13 @@ impl Index {
             return;
         }
         match (deployment, cnfs.get_mut(&key)) {
-            (None, _) => drop(cnfs.remove(&key)),
+            (None, _) => {
+                cnfs.remove(&key);
+            }
             (Some(deployment), Some(cnf)) => cnf.deployment = deployment,
-            (Some(deployment), None) => drop(cnfs.insert(key, Cnf::new(deployment))),
+            (Some(deployment), None) => {
+                cnfs.insert(key, Cnf::new(deployment));
+            }
         }
         self.change.replicas = true;
         self.place_all();
@@ -39,7 +43,11 @@ impl Index {
         let [was, is] = [before, pod].map(|pod| pod?.replica());
         if was.map(|replica| &replica.identity) != is.map(|replica| &replica.identity) {
             self.displaced.remove(key);
-            let _ = if is.is_some() { self.replica_pods.insert(key.clone()) } else { self.replica_pods.remove(key) };
+            if is.is_some() {
+                self.replica_pods.insert(key.clone());
+            } else {
+                self.replica_pods.remove(key);
+            }
         }
         let terminating = self.state.cnfs.values().flat_map(|cnf| &cnf.replicas).filter(|replica| replica.terminating);
         let displaces = |pod: &Pod| terminating.into_iter().any(|replica| holds(pod, replica.identity.address));
@@ -57,7 +65,7 @@ impl Index {
             let (key, address) = (&replica.identity.pod, replica.identity.address);
             let mut rivals = candidates.iter().filter(|(_, other)| other.identity.address == address);
             let is_displaced = self.displaced.contains(key)
-                || rivals.any(|(_, other)| likelihood(other) > likelihood(replica))
+                || rivals.any(|(_, other)| rank(other) > rank(replica))
                 || replica.terminating && pods.values().any(|other| holds(other, address));
             if !is_displaced {
                 present.push((pod, replica));

@@ -64,6 +64,33 @@ fn a_pod_that_moves_between_two_applications_is_no_change_to_the_cnf() {
 }
 
 #[test]
+fn a_pod_that_joins_and_leaves_many_applications_is_one_change_that_names_each_once() {
+    let mut world = world();
+    let names = BTreeSet::from_iter((0..50).map(|n| format!("web-{n:02}")));
+    names.iter().for_each(|name| _ = world.app(name, json!({})));
+    let departed = |change: Change| change.cnfs[&key("cnf1")].addresses[&lab::ip(1)].clone();
+    assert_eq!(departed(world.pod("a", 1, json!({}))), []);
+    world.pod("b", 2, json!({}));
+    let demands = &world.state().cnfs[&key("cnf1")].addresses;
+    assert!(Arc::ptr_eq(&demands[&lab::ip(1)], &demands[&lab::ip(2)]));
+    assert_eq!(departed(world.remove_pod("a")), Vec::from_iter(names.iter().map(|name| key(name))));
+}
+
+#[test]
+fn nothing_is_kept_of_a_gated_pods_earlier_address_or_once_it_has_gone() {
+    let mut world = world();
+    world.app("web", json!({}));
+    let gated = json!({"spec": {"readinessGates": [{"conditionType": crate::api::STEERED}]}});
+    world.pod("a", 1, gated.clone());
+    world.pod("a", 2, gated);
+    world.remove_app("web");
+    assert_eq!(world.state().gated_addresses, [(lab::ip(2), key("a"))].into());
+    assert_eq!(world.state().abandoned, [key("a")].into());
+    world.remove_pod("a");
+    assert!(world.state().gated_addresses.is_empty() && world.state().abandoned.is_empty());
+}
+
+#[test]
 fn each_policy_decides_who_may_select_across_namespaces() {
     for (policy, allowed) in [
         (CrossNamespace::Any, [true, true]),

@@ -51,8 +51,7 @@ async fn each_in_sight<T: DeserializeOwned>(
 
 /// The addresses that are the pod's own just now, on any network.
 fn addresses_of(pod: &Pod) -> impl Iterator<Item = Ipv4Addr> {
-    let secondary = pod.extras.iter().flat_map(|extras| &extras.attachments.addresses).map(|&(_, address)| address);
-    pod.address.into_iter().chain(secondary).filter(|_| !pod.finished && !pod.host_network)
+    pod.addresses().filter(|_| !pod.finished && !pod.host_network)
 }
 
 fn projected(object: slim::Pod) -> (Key, Pod) {

@@ -5,7 +5,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-use super::{Addresses, Key};
+use super::{Addresses, Key, Membership};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Change {
@@ -22,6 +22,26 @@ pub struct Change {
     pub pause: bool,
     /// Whether a pod came, went or was relabelled.
     pub labels: bool,
+}
+
+impl Change {
+    /// Records the addresses with which the pod has left the application, and those with which it has joined.
+    pub fn note_membership(
+        &mut self,
+        application: &Key,
+        pod: &Key,
+        old: Option<&Membership>,
+        new: Option<&Membership>,
+    ) {
+        if old == new {
+            return;
+        }
+        for (membership, joined) in [(old, false), (new, true)] {
+            let Some(Ok(addresses)) = membership.cloned() else { continue };
+            let (pod, application) = (pod.clone(), application.clone());
+            self.memberships.push(MembershipChange { pod, application, addresses, joined });
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]

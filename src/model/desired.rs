@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Application, Contender, CrdState, Holding, Key, Labels, Membership, Paths, PauseReason, Pod, Policy, Problem,
-    Replica, Scope, Selection, Selector, Surroundings, Traffic,
+    Application, Contender, CrdState, Holding, Key, Labels, Lookup, Membership, Paths, PauseReason, Pod, Policy,
+    Problem, Replica, Scope, Selection, Selector, Surroundings, Traffic,
 };
 
 #[derive(Default)]
@@ -19,8 +19,12 @@ pub struct DesiredState {
     pub namespaces: BTreeMap<Key, Labels>,
     /// Empty while no application selects by node.
     pub nodes: BTreeMap<Key, Labels>,
-    /// The pods that list a readiness gate of ours.
-    pub gated_pods: BTreeMap<Key, GatedPod>,
+    /// From a pod to the applications that might select it.
+    pub lookup: Lookup,
+    /// Each address of each pod that lists the readiness gate `steered`.
+    pub gated_addresses: BTreeSet<(Ipv4Addr, Key)>,
+    /// The gated pods whose last application was deleted.
+    pub abandoned: BTreeSet<Key>,
     pub pauses: BTreeSet<PauseReason>,
     /// Why the view of the cluster has been out of date for long, if it has.
     pub blindness: Option<String>,
@@ -30,19 +34,42 @@ pub struct DesiredState {
     pub holding: Option<Holding>,
 }
 
-#[derive(Default)]
-pub struct GatedPod {
-    pub applications: Vec<Key>,
-    /// Whether the last application that selected it was deleted.
-    pub is_abandoned: bool,
-}
-
 impl DesiredState {
     pub fn surroundings(&self, key: &Key, pod: &Pod) -> Surroundings<'_> {
         Surroundings {
             namespace: self.namespaces.get(&Key::cluster_wide(key.namespace())),
             node: pod.node.as_ref().and_then(|node| self.nodes.get(node)),
         }
+    }
+
+    pub fn is_gated(&self, pod: &Key) -> bool {
+        self.pods.get(pod).is_some_and(Pod::is_gated)
+    }
+
+    pub fn pods_where(&self, holds: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &Key> {
+        self.pods.iter().filter(move |(_, pod)| holds(pod)).map(|(key, _)| key)
+    }
+
+    pub fn gated_pods_at(&self, address: Ipv4Addr) -> impl Iterator<Item = &Key> {
+        let from_here = self.gated_addresses.range((address, Key::range(None).start)..);
+        from_here.take_while(move |(other, _)| *other == address).map(|(_, pod)| pod)
+    }
+
+    /// The applications that select the pod, in the order of their names, with its membership in each.
+    pub fn selecting(&self, pod: &Key) -> Vec<(&Key, &Tracked, &Membership)> {
+        let known = self.pods.get_key_value(pod).into_iter();
+        let candidates = known.flat_map(|(key, pod)| self.lookup.candidates(key, &pod.labels));
+        let tracked = candidates.filter_map(|key| self.applications.get_key_value(key));
+        let mut selecting = Vec::from_iter(tracked.filter_map(|(key, it)| Some((key, it, it.selected.get(pod)?))));
+        selecting.sort_by_key(|&(key, ..)| key);
+        selecting.dedup_by_key(|&mut (key, ..)| key);
+        selecting
+    }
+
+    pub fn is_selected_only_by(&self, pod: &Key, application: &Key) -> bool {
+        let selects = |other: &Key| self.applications.get(other).is_some_and(|it| it.selected.contains_key(pod));
+        let mut candidates = self.pods.get(pod).into_iter().flat_map(|it| self.lookup.candidates(pod, &it.labels));
+        !candidates.any(|other| other != application && selects(other))
     }
 
     pub fn applications_on<'a>(&'a self, cnf: &'a Cnf) -> impl Iterator<Item = (&'a Key, &'a Tracked)> {

@@ -3,9 +3,12 @@
 use std::{
     collections::{BTreeMap, HashSet},
     hash::Hash,
+    sync::Arc,
 };
 
 use arcstr::ArcStr;
+
+use super::Key;
 
 /// `key=value,key=value`. The API server allows neither separator in a label.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
@@ -37,7 +40,30 @@ impl AsRef<ArcStr> for Labels {
     }
 }
 
-/// Makes equal strings share their memory.
+/// A value whose clones share their memory.
+pub trait Shared: Clone + Eq + Hash {
+    fn has_other_owners(&self) -> bool;
+}
+
+impl Shared for Labels {
+    fn has_other_owners(&self) -> bool {
+        ArcStr::strong_count(&self.0) != Some(1)
+    }
+}
+
+impl Shared for Key {
+    fn has_other_owners(&self) -> bool {
+        ArcStr::strong_count(self.as_ref()) != Some(1)
+    }
+}
+
+impl<T: Eq + Hash> Shared for Arc<T> {
+    fn has_other_owners(&self) -> bool {
+        Arc::strong_count(self) > 1
+    }
+}
+
+/// Makes equal values share their memory.
 pub struct Interner<T> {
     known: HashSet<T>,
     sweep_at: usize,
@@ -49,17 +75,17 @@ impl<T> Default for Interner<T> {
     }
 }
 
-impl<T: AsRef<ArcStr> + Clone + Eq + Hash> Interner<T> {
-    pub fn intern(&mut self, text: T) -> T {
-        if let Some(known) = self.known.get(&text) {
+impl<T: Shared> Interner<T> {
+    pub fn intern(&mut self, value: T) -> T {
+        if let Some(known) = self.known.get(&value) {
             return known.clone();
         }
         if self.known.len() >= self.sweep_at {
-            self.known.retain(|text| ArcStr::strong_count(text.as_ref()) != Some(1));
+            self.known.retain(T::has_other_owners);
             self.sweep_at = 2 * self.known.len() + 64;
         }
-        self.known.insert(text.clone());
-        text
+        self.known.insert(value.clone());
+        value
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{Key, Labels};
+use super::{Gate, GateCondition, Key, Labels, PackedGate};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -11,6 +11,7 @@ pub struct Pod {
     pub address: Option<Ipv4Addr>,
     pub host_network: bool,
     pub finished: bool,
+    pub gate: Option<PackedGate>,
     /// Boxed, since most pods have none.
     pub extras: Option<Box<Extras>>,
 }
@@ -19,7 +20,6 @@ pub struct Pod {
 pub struct Extras {
     /// Set on a running pod that has the purpose label and belongs to a Deployment.
     pub replica: Option<Box<Replica>>,
-    pub gate: Option<Gate>,
     pub fill_gate: Option<Box<FillGate>>,
     pub attachments: Attachments,
 }
@@ -29,8 +29,24 @@ impl Pod {
         self.extras.as_ref()?.replica.as_deref()
     }
 
-    pub fn gate(&self) -> Option<&Gate> {
-        self.extras.as_ref()?.gate.as_ref()
+    pub fn gate(&self) -> Option<Gate> {
+        Some(self.gate.as_ref()?.unpack(self.address))
+    }
+
+    /// Whether it lists either readiness gate of ours.
+    pub fn is_gated(&self) -> bool {
+        self.gate.is_some() || self.fill_gate().is_some()
+    }
+
+    /// Whether it lists the gate `steered`, and that is not open.
+    pub fn is_waiting(&self) -> bool {
+        self.gate.as_ref().is_some_and(|gate| !gate.is_open())
+    }
+
+    /// On any network, whether or not some application steers them.
+    pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        let secondary = self.extras.iter().flat_map(|extras| &extras.attachments.addresses);
+        self.address.into_iter().chain(secondary.map(|&(_, address)| address))
     }
 
     pub fn fill_gate(&self) -> Option<&FillGate> {
@@ -74,39 +90,12 @@ pub struct Credentials {
     pub ca: Option<Vec<u8>>,
 }
 
-/// A pod that lists the readiness gate `steered`, and what it has been told so far.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Gate {
-    pub uid: String,
-    /// In seconds since 1970.
-    pub created: i64,
-    pub primary: Option<IpAddr>,
-    pub condition: Option<GateCondition>,
-    pub annotation: Option<String>,
-    /// Nothing, if the pod's owner wrote its `wait`, or it has none.
-    pub injected: Option<Injected>,
-}
-
-/// The state of the init container that the webhook added.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Injected {
-    InOrder,
-    CannotPullImage,
-}
-
 /// A CNF's pod that lists the readiness gate `filled`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FillGate {
     pub uid: String,
     pub life: Life,
     pub condition: Option<GateCondition>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct GateCondition {
-    pub open: bool,
-    pub reason: String,
-    pub message: String,
 }
 
 /// A pod's addresses on secondary networks. Its owner can write these.

@@ -9,8 +9,8 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Nothing,
-    /// It waits for something that will not wake it.
-    LookAgain,
+    /// Look again shortly: no event fires when what we await happens.
+    Poll,
     Finalizers(Vec<String>),
     Status(Box<Status>),
 }
@@ -20,13 +20,19 @@ pub fn finalizers_without(application: &Application, unwanted: &[&str]) -> Vec<S
     kept.map(String::from).collect()
 }
 
+/// The API server has refused a change to the finalizers.
+pub struct Refusal {
+    pub cause: String,
+    /// Whether a write of status has tried to say so since.
+    pub is_reported: bool,
+}
+
 /// What the writer knows that the facts do not say.
 #[derive(Clone, Copy, Default)]
 pub struct Circumstances<'a> {
     /// At the start of a term the stored status stands, while the replicas are first read.
     pub has_just_begun: bool,
-    /// Why the last write of the finalizers failed, and whether status has yet to try to say so.
-    pub refusal: Option<(&'a str, bool)>,
+    pub refusal: Option<&'a Refusal>,
     pub now: &'a str,
 }
 
@@ -46,21 +52,23 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
     }
     let finalizers = (wanted != stored).then_some(wanted);
     let refusal = circumstances.refusal.filter(|_| finalizers.is_some());
-    let summary = Summary::new(facts, key, tracked, refusal.map(|(cause, _)| cause));
+    let summary = Summary::new(facts, key, tracked, refusal.map(|refusal| refusal.cause.as_str()));
+    let is_premature = circumstances.has_just_begun && (summary.has_unread_replica() || summary.awaits_webhook());
+    // These come before the status is worked out, which takes a pass over the members.
+    match &finalizers {
+        Some(wanted) if refusal.is_none_or(|refusal| refusal.is_reported) => return Step::Finalizers(wanted.clone()),
+        _ if is_premature => return Step::Poll,
+        _ => {}
+    }
     let status = summary.status(circumstances.now);
     let is_stored = status.reported().digest == application.reported.digest;
     match finalizers {
-        Some(finalizers) if is_stored || refusal.is_none_or(|(_, is_untold)| !is_untold) => {
-            Step::Finalizers(finalizers)
-        }
-        _ if is_stored && awaits_gates => Step::LookAgain,
+        Some(wanted) if is_stored => Step::Finalizers(wanted),
+        _ if is_stored && awaits_gates => Step::Poll,
         _ if is_stored => Step::Nothing,
         // While a watch is behind, there may be pods that we have not seen.
         _ if status.state == State::InSync && !facts.state.pauses.is_empty() => Step::Nothing,
-        _ if circumstances.has_just_begun && (summary.has_unread_replica() || summary.awaits_webhook()) => {
-            Step::LookAgain
-        }
-        _ if status.state == State::InSync && summary.awaits_routes() => Step::LookAgain,
+        _ if status.state == State::InSync && summary.awaits_routes() => Step::Poll,
         _ => Step::Status(Box::new(status)),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    hash::BuildHasher,
     time::{Duration, Instant},
 };
 
@@ -10,7 +11,8 @@ use tracing::info;
 use super::{advice, gates::GatePatch};
 use crate::{
     api::Status,
-    model::{Application, Key, Reason},
+    model::{Application, DesiredState, Identity, Key, Notice, Reason, Table, Tracked},
+    text::{counted, excerpt},
 };
 
 /// One object gets one Event for each reason in this long, however it flaps.
@@ -34,6 +36,28 @@ impl Event {
         Self { object, uid: uid.into(), is_about_pod: false, is_warning, reason, message }
     }
 
+    /// One for each application that the notice from this replica concerns.
+    pub fn of_notice(notice: &Notice, replica: &Identity, state: &DesiredState) -> Vec<Self> {
+        let name = replica.pod.name();
+        let (applications, reason, message) = match notice {
+            Notice::RulesLost { application, addresses } => {
+                let pods = counted(*addresses, "pod");
+                let message = format!(
+                    "Replica {name} had lost the rules of {pods}, which are being put back. Their traffic was not \
+                     steered meanwhile. If the replica did not restart, find what changes its rules."
+                );
+                (Vec::from_iter(state.applications.get_key_value(application)), Reason::RulesLost, message)
+            }
+            Notice::RouteRestored { record } => {
+                let uses_wan = |it: &Tracked| it.placement.traffic().is_some_and(|traffic| traffic.table == Table::WAN);
+                let on_cnf = state.cnfs.get(&replica.deployment).into_iter().flat_map(|cnf| state.applications_on(cnf));
+                let message = format!("Replica {name} had lost the route {}, which was put back.", excerpt(record, 80));
+                (on_cnf.filter(|(_, tracked)| uses_wan(tracked)).collect(), Reason::RoutesRestored, message)
+            }
+        };
+        applications.into_iter().map(|(key, it)| Self::new(key, &it.application.uid, true, reason, &message)).collect()
+    }
+
     /// `kubectl describe` shows no condition's message, so a pod that will be held for a while gets an Event.
     pub fn of_gate(pod: &Key, patch: &GatePatch) -> Option<Self> {
         let passing = [Reason::Waiting, Reason::NoAddress, Reason::Syncing, Reason::Starting, Reason::Filling];
@@ -45,26 +69,24 @@ impl Event {
 
 #[derive(Default)]
 pub struct Announcer {
-    /// By uid and subject.
-    quiet_until: HashMap<(String, String), Instant>,
+    /// By a hash of the uid and the subject, since there may be an entry for each pod.
+    quiet_until: HashMap<u64, Instant>,
     /// Applications whose last announced state was a fault.
     troubled: HashSet<Key>,
 }
 
 impl Announcer {
+    /// Whether the subject has not come up for this object lately. It counts as having come up now.
     pub fn is_news(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
         self.is_news_for(uid, subject, QUIET, now)
-    }
-
-    fn is_new_advice(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
-        self.is_news_for(uid, subject, QUIET_ADVICE, now)
     }
 
     fn is_news_for(&mut self, uid: &str, subject: &str, quiet: Duration, now: Instant) -> bool {
         if self.quiet_until.len() == self.quiet_until.capacity() {
             self.quiet_until.retain(|_, until| *until > now);
         }
-        let until = self.quiet_until.entry((uid.into(), subject.into())).or_insert(now);
+        let hash = self.quiet_until.hasher().hash_one((uid, subject));
+        let until = self.quiet_until.entry(hash).or_insert(now);
         let is_news = *until <= now;
         if is_news {
             *until = now + quiet;
@@ -87,7 +109,9 @@ impl Announcer {
             true => self.troubled.remove(key) || before.applied_generation != status.applied_generation,
             false => before.reason.as_ref() != Some(&ready.reason) && !Reason::Syncing.is(&ready.reason),
         };
-        self.troubled.extend(is_fault.then(|| key.clone()));
+        if is_fault {
+            self.troubled.insert(key.clone());
+        }
         let mut events = Vec::new();
         if is_notable {
             info!(application = %key, state = %status.state, reason = %ready.reason, "{}", ready.message);
@@ -106,7 +130,9 @@ impl Announcer {
             for note in replica.notes.iter().filter(|note| advice::needs_action(note)) {
                 let event =
                     Event::new(key, uid, true, &note.reason, format!("Replica {}: {}", replica.name, note.message));
-                events.extend(self.is_new_advice(uid, &note.reason, now).then_some(event));
+                if self.is_news_for(uid, &note.reason, QUIET_ADVICE, now) {
+                    events.push(event);
+                }
             }
         }
         events

@@ -57,13 +57,6 @@ pub(super) fn patch(gate: &Gate, condition: GateCondition, annotation: Option<St
     })
 }
 
-/// The applications that select the pod, with its membership in each.
-pub fn selecting<'a>(state: &'a DesiredState, pod: &Key) -> Vec<(&'a Key, &'a Tracked, &'a Membership)> {
-    let applications = state.gated_pods.get(pod).into_iter().flat_map(|gated| &gated.applications);
-    let tracked = applications.filter_map(|key| state.applications.get_key_value(key));
-    tracked.filter_map(|(key, tracked)| Some((key, tracked, tracked.selected.get(pod)?))).collect()
-}
-
 /// Why a pod lists the gate, which decides what becomes of it if it is no member.
 #[derive(Clone, Copy, PartialEq)]
 enum Hold {
@@ -105,15 +98,15 @@ fn is_membership_known(state: &DesiredState, pod: &Pod, gate: &Gate, surrounding
 
 /// Nothing, for a pod that does not list the gate or that has been told.
 pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
-    let (gated, pod) = (facts.state.gated_pods.get(key)?, facts.state.pods.get(key)?);
-    let (gate, surroundings) = (pod.gate()?, facts.state.surroundings(key, pod));
+    let pod = facts.state.pods.get(key)?;
+    let (gate, surroundings) = (&pod.gate()?, facts.state.surroundings(key, pod));
     let hold = Hold::of(gate, &pod.labels, surroundings.namespace);
     let open = gate.condition.clone().filter(|condition| condition.open);
     // An open gate stays open, so that a CNF's outage does not turn running pods unready.
     let shut = |reason, message: &str| open.clone().unwrap_or_else(|| condition(false, reason, message));
 
     let (leaving, mut staying): (Vec<_>, Vec<_>) =
-        selecting(facts.state, key).into_iter().partition(|(_, tracked, _)| tracked.placement.is_leaving());
+        facts.state.selecting(key).into_iter().partition(|(_, tracked, _)| tracked.placement.is_leaving());
     let is_member = |(.., membership): &(&Key, &Tracked, &Membership)| match membership {
         // Whether the pod is on the network cannot be told, so it waits until the application is mended.
         Ok(_) | Err(Exclusion::SecondaryNetworksOff) => true,
@@ -132,7 +125,7 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         let was_released = open.as_ref().is_some_and(|open| Reason::Released.is(&open.reason));
         return match hold {
             _ if was_released => hold.release(gate),
-            Hold::Asked if gated.is_abandoned || !leaving.is_empty() => hold.release(gate),
+            Hold::Asked if facts.state.abandoned.contains(key) || !leaving.is_empty() => hold.release(gate),
             Hold::Asked => patch(gate, shut(Reason::NotSelected, NOT_SELECTED), None),
             Hold::BySelector if !is_membership_known(facts.state, pod, gate, surroundings) => {
                 let message = "It is not known yet whether an application selects the pod.";

@@ -8,7 +8,7 @@ use super::{
     facts::{Facts, ReplicaView},
     routed,
 };
-use crate::model::{Cnf, Gauge, PauseReason, Reason};
+use crate::model::{Cnf, Gauge, PauseReason, Pod, Reason};
 
 fn plain(name: &'static str, help: &'static str, value: u64) -> Gauge {
     Gauge { name, help, samples: vec![(None, value)] }
@@ -45,9 +45,9 @@ fn applications(facts: &Facts) -> Gauge {
 }
 
 fn held_pods(facts: &Facts, seconds: i64) -> [Gauge; 2] {
-    let gates = facts.state.gated_pods.keys().filter_map(|key| facts.state.pods.get(key)?.gate());
+    let gates = facts.state.pods.values().filter(|pod| pod.is_waiting()).filter_map(Pod::gate);
     // A pod with no address waits for its node, and not for us.
-    let held = gates.filter(|gate| gate.primary.is_some() && gate.condition.as_ref().is_none_or(|it| !it.open));
+    let held = gates.filter(|gate| gate.primary.is_some());
     let ages: Vec<_> = held.map(|gate| u64::try_from(seconds - gate.created).unwrap_or(0)).collect();
     [
         plain("sdewan_held_pods", "Pods that have an address and a shut gate.", ages.len() as u64),

@@ -11,7 +11,6 @@ mod facts;
 mod fill;
 mod gates;
 mod gauges;
-mod queue;
 mod release;
 pub mod requests;
 mod routed;

@@ -31,7 +31,7 @@ pub fn release_pod(pod: &Pod) -> Vec<GatePatch> {
     let open = gates::condition(true, Reason::Released, "The controller was removed, so the pod waits for no rule.");
     let steered = pod.gate().and_then(|gate| {
         let words = gate.primary.iter().map(ToString::to_string).chain([ANY_ADDRESS.into(), api::RELEASED.into()]);
-        gates::patch(gate, open.clone(), Some(joined(words, ",")))
+        gates::patch(&gate, open.clone(), Some(joined(words, ",")))
     });
     let filled = pod.fill_gate().map(|gate| GatePatch::new(&gate.uid, api::FILLED, gate.condition.as_ref(), open));
     steered.into_iter().chain(filled.filter(|patch| patch.is_transition)).collect()

@@ -34,11 +34,11 @@ const REVIEWS_AT_ONCE: usize = 4;
 impl Held {
     /// A pod that has no address yet waits for Kubernetes, and a CNF that is starting waits for itself.
     fn of(key: &Key, pod: &Pod) -> Option<Self> {
-        let steered = pod.gate().filter(|gate| gate.primary.is_some()).map(|gate| (api::STEERED, &gate.condition));
-        let filled = pod.fill_gate().filter(|gate| gate.life.ready).map(|gate| (api::FILLED, &gate.condition));
+        let steered = pod.gate().filter(|gate| gate.primary.is_some()).map(|gate| (api::STEERED, gate.condition));
+        let filled = pod.fill_gate().filter(|gate| gate.life.ready).map(|gate| (api::FILLED, gate.condition.clone()));
         let (gate, condition) =
             steered.into_iter().chain(filled).find(|(_, it)| it.as_ref().is_none_or(|it| !it.open))?;
-        Some(Self { pod: key.clone(), gate, condition: condition.clone() })
+        Some(Self { pod: key.clone(), gate, condition })
     }
 }
 

@@ -108,7 +108,7 @@ fn explain(
     if selecting.is_empty() && !applications.values().any(sees_all) {
         notes.push("Someone else's rule may steer it all the same: `sdewan-sync rules` shows what a CNF holds.".into());
     }
-    if let Some(condition) = subject.pod.gate().and_then(|gate| gate.condition.as_ref()) {
+    if let Some(condition) = subject.pod.gate().and_then(|gate| gate.condition) {
         let state = if condition.open { "open" } else { "shut" };
         notes.push(format!("The readiness gate is {state} ({}): {}", condition.reason, condition.message));
     }

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    ops::Bound::{Excluded, Unbounded},
     time::{Duration, Instant},
 };
 
@@ -30,19 +31,24 @@ pub type Job = (Kind, Key);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// It is looked at then.
+    /// The job becomes ready at this time.
     Due(Instant),
     Ready,
     Running {
         is_wanted_again: bool,
     },
-    /// It is not looked at before then.
+    /// The job was just written, and does not run again before this time.
     Resting(Instant),
 }
 
+/// The jobs of one kind in one namespace.
 #[derive(Default)]
 struct Lane {
     ready: VecDeque<Key>,
+    /// Looked at while nothing is ready. They have no state or timer, since there may be one for each pod in the cluster.
+    backlog: BTreeSet<Key>,
+    /// The backlog is gone through in a circle from here, so that its end is reached however often it is refilled.
+    last_from_backlog: Option<Key>,
     running: Vec<(Key, Instant)>,
     /// When it last had a turn, by the count of turns.
     served: u64,
@@ -53,9 +59,20 @@ impl Lane {
         self.running.iter().filter(|(_, since)| now - *since < SLOW).count()
     }
 
+    fn has_jobs(&self) -> bool {
+        !self.ready.is_empty() || !self.backlog.is_empty()
+    }
+
+    fn take_from_backlog(&mut self) -> Option<Key> {
+        let following =
+            self.last_from_backlog.as_ref().and_then(|last| self.backlog.range((Excluded(last), Unbounded)).next());
+        self.last_from_backlog = following.or(self.backlog.first()).cloned();
+        self.backlog.take(self.last_from_backlog.as_ref()?)
+    }
+
     fn has_room(&self, is_crowded: bool, now: Instant) -> bool {
         let most = if is_crowded { 1 } else { MOST_IN_LANE };
-        !self.ready.is_empty() && self.running.len() < most && self.working(now) < MOST_WORKING_IN_LANE
+        self.has_jobs() && self.running.len() < most && self.working(now) < MOST_WORKING_IN_LANE
     }
 
     /// Lanes that are known to be slow take what the others leave.
@@ -76,7 +93,10 @@ impl Queue {
     /// The job runs by `at`, however often it is asked for meanwhile, and never twice at once.
     pub fn ask(&mut self, job: Job, at: Instant) {
         let at = match self.states.get_mut(&job) {
-            Some(State::Running { is_wanted_again }) => return *is_wanted_again = true,
+            Some(State::Running { is_wanted_again }) => {
+                *is_wanted_again = true;
+                return;
+            }
             Some(State::Ready) => return,
             Some(State::Due(due)) if *due <= at || job.0 == Kind::Application => return,
             Some(State::Resting(until)) => at.max(*until),
@@ -85,8 +105,24 @@ impl Queue {
         self.set(job, State::Due(at));
     }
 
+    /// The job runs once its lane has nothing that was asked for by a time.
+    pub fn ask_when_idle(&mut self, job: Job) {
+        self.lane(&job).backlog.insert(job.1);
+    }
+
     /// The next job to look at. Call `start` if it turns out to need a write.
     pub fn pop(&mut self, now: Instant) -> Option<Job> {
+        loop {
+            let job = self.pop_from_a_lane(now)?;
+            // One from a backlog may be running or resting.
+            if !self.states.contains_key(&job) {
+                return Some(job);
+            }
+            self.ask(job, now);
+        }
+    }
+
+    fn pop_from_a_lane(&mut self, now: Instant) -> Option<Job> {
         while self.timers.first().is_some_and(|(at, _)| *at <= now)
             && let Some((_, job)) = self.timers.pop_first()
         {
@@ -95,7 +131,7 @@ impl Queue {
                 self.states.insert(job, State::Ready);
             }
         }
-        self.lanes.retain(|_, lane| !lane.ready.is_empty() || !lane.running.is_empty());
+        self.lanes.retain(|_, lane| lane.has_jobs() || !lane.running.is_empty());
         if self.lanes.values().map(|lane| lane.working(now)).sum::<usize>() >= MOST_WORKING {
             return None;
         }
@@ -104,7 +140,8 @@ impl Queue {
             self.lanes.iter_mut().filter(|(_, it)| it.has_room(is_crowded, now)).min_by_key(|(_, it)| it.rank(now))?;
         self.turns += 1;
         lane.served = self.turns;
-        let job = (*kind, lane.ready.pop_front()?);
+        let Some(key) = lane.ready.pop_front() else { return Some((*kind, lane.take_from_backlog()?)) };
+        let job = (*kind, key);
         self.states.remove(&job);
         Some(job)
     }
@@ -123,7 +160,7 @@ impl Queue {
 
     /// When `pop` may have a job, if no write ends before then.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let is_held_up = self.lanes.values().any(|lane| !lane.ready.is_empty());
+        let is_held_up = self.lanes.values().any(Lane::has_jobs);
         self.timers.first().map(|(at, _)| *at).into_iter().chain(is_held_up.then_some(now + SLOW / 4)).min()
     }
 
@@ -166,6 +203,16 @@ mod tests {
         }
         assert!(queue.lanes.values().all(|lane| lane.running.len() <= MOST_IN_LANE));
         assert!(queue.lanes.values().map(|lane| lane.running.len()).sum::<usize>() <= CROWDED);
+    }
+
+    #[test]
+    fn a_backlog_gives_way_to_a_new_pod_and_runs_no_job_twice_at_once() {
+        let (mut queue, now, job) = (Queue::default(), Instant::now(), |n| pod("default", n));
+        (1..4).for_each(|n| queue.ask_when_idle(job(n)));
+        queue.ask(job(3), now);
+        assert_eq!(start_all(&mut queue, now), [3, 1, 2].map(job));
+        [1, 2, 3].into_iter().for_each(|n| queue.finish(job(n), now, false));
+        assert_eq!(start_all(&mut queue, now), [job(3)]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Key, Labels, Scope};
+use super::{Key, Labels, Scope};
 
 /// Stands for every namespace, or for every label.
 const ANY: &str = "";
