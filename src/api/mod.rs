@@ -7,8 +7,8 @@ mod status;
 use kube::CustomResourceExt;
 pub use spec::{LABEL_KEY, LabelSelector, NETWORK, SdewanApplication, Spec};
 pub use status::{
-    Condition, ExcludedPod, Flags, LISTED_PODS, Member, Note, OtherRecord, ReplicaState, ReplicaStatus, State, Status,
-    StatusPolicy, TableRoutes,
+    Condition, ExcludedPod, Flags, LISTED_PODS, LISTED_RULES, Member, Note, OtherRecord, ReplicaState, ReplicaStatus,
+    State, Status, StatusPolicy, TableRoutes,
 };
 
 pub use crate::text::object_name;

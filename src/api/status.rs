@@ -16,6 +16,8 @@ use crate::{
 
 /// How many members, and how many excluded pods, a status lists.
 pub const LISTED_PODS: usize = 100;
+/// How many rules a note lists.
+pub const LISTED_RULES: usize = 100;
 
 /// Where the application stands on its CNF.
 #[derive(Clone, Debug, Default, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
@@ -216,7 +218,7 @@ pub struct ReplicaStatus {
     /// Advice that does not change the state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
-    /// Rules that someone else has recorded on it. At most 50 are listed, and a confined application sees only those for its members.
+    /// Rules that someone else has recorded on it. At most 50 are listed: those for its members, and on the CNF's first three applications the rest that they may see.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_records: Vec<OtherRecord>,
 }
@@ -231,7 +233,7 @@ pub struct TableRoutes {
 
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
 pub struct OtherRecord {
-    /// The record's name on the CNF.
+    /// The record's name on the CNF. Empty, for a rule that has no record.
     pub name: String,
     /// The range whose traffic it is for.
     pub source: String,
@@ -256,11 +258,14 @@ pub struct Note {
     pub reason: String,
     /// What was seen, and what to do.
     pub message: String,
+    /// For `Overridden`, each rule that takes all of some member's traffic. At most 100 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<OtherRecord>,
 }
 
 impl Note {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason: reason.to_string(), message: message.into() }
+        Self { reason: reason.to_string(), message: message.into(), rules: Vec::new() }
     }
 }
 

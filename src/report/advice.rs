@@ -1,23 +1,22 @@
 //! What status says that does not change the state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use super::{
     facts::{Facts, ReplicaView},
-    routed,
+    nearest_labels, routed,
 };
 use crate::{
-    api::{Note, OtherRecord},
-    model::{
-        DesiredState, Generation, Key, NotAdopted, OtherRule, Overload, Reason, Requirement, Rule, Selection, Table,
-        Tracked,
-    },
+    api::{LISTED_RULES, Note, OtherRecord},
+    model::{DesiredState, Generation, Key, NotAdopted, OtherRule, Overload, Reason, Rule, Table, Tracked},
     text::{counted, excerpt, joined, some_of},
 };
 
 const LISTED_RECORDS: usize = 50;
-/// How many pods are looked at for labels that are near to a selector's.
-const PODS_COMPARED: usize = 2000;
+const RULES_IN_A_MESSAGE: usize = 5;
+/// What concerns a whole replica is told in the status of this many applications. Told in all of them, one stray rule
+/// would rewrite hundreds.
+const APPLICATIONS_TOLD: usize = 3;
 
 /// Notes that someone must act on are repeated in the application's message, and raised as Events.
 pub fn needs_action(note: &Note) -> bool {
@@ -36,7 +35,9 @@ pub fn for_application(facts: &Facts, key: &Key, tracked: &Tracked, replicas: &[
         )
     });
     let mut advice = Vec::from_iter(
-        selection.filter(|_| tracked.selected.is_empty() && placement.cnf().is_some()).map(|it| no_pod(facts, it)),
+        selection
+            .filter(|_| tracked.selected.is_empty() && placement.cnf().is_some())
+            .map(|it| nearest_labels::advice(facts.state, it)),
     );
     advice.extend(narrowed);
     advice.extend(tracked.application.spec.as_ref().ok().and_then(|spec| spec.advice.clone()));
@@ -47,14 +48,15 @@ pub fn for_application(facts: &Facts, key: &Key, tracked: &Tracked, replicas: &[
             Ok(Reason::RuleAhead) => may_divert(key, tracked, replica),
             _ => false,
         };
-        let notes =
-            for_replica(key, tracked, replica).into_iter().filter(|it| needs_action(it) || is_about_packets(it));
+        let notes = for_replica(facts.state, key, tracked, replica)
+            .into_iter()
+            .filter(|it| needs_action(it) || is_about_packets(it));
         advice.extend(notes.map(|note| format!("Replica {}: {}", replica.name(), note.message)));
     }
     advice
 }
 
-pub fn for_replica(key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<Note> {
+pub fn for_replica(state: &DesiredState, key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<Note> {
     let advice = &replica.report.advice;
     let own_list = advice.lists_not_adopted.iter().filter(|(name, _)| name == key.name());
     let mut notes: Vec<_> = own_list.map(|&(_, why)| not_adopted(key.name(), why)).collect();
@@ -65,11 +67,13 @@ pub fn for_replica(key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<No
     if let Some(traffic) = tracked.placement.traffic() {
         note(Reason::NoRoute, routed::no_route(replica, traffic.table));
         note(Reason::DestinationNotRouted, routed::uncovered(replica, traffic));
-        note(Reason::Overridden, advice.rules_ahead.get(key).and_then(|rules| overridden(rules, traffic.table)));
     }
-    note(Reason::Overloaded, advice.overload.map(overloaded));
+    let is_delayed = replica.report.delayed.contains(key) || replica.report.overdue.contains_key(key);
+    note(Reason::Overloaded, advice.overload.filter(|_| is_delayed).map(overloaded));
     note(Reason::RuleAhead, advice.rules_ahead.get(key).map(|rules| rules_ahead(rules)));
-    if !advice.unknown_rules.is_empty() {
+    let is_told =
+        || is_among_first(state, key, replica, |_, _| true) || is_among_first(state, key, replica, is_unconfined);
+    if !advice.unknown_rules.is_empty() && is_told() {
         // The addresses may be other tenants'.
         let which = match tracked.placement.confined {
             true => format!("{} addresses", advice.unknown_rules.len()),
@@ -84,28 +88,62 @@ pub fn for_replica(key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<No
                       its rule for a moment, a write that is cut short can strand rules, and a lost rule goes unseen. \
                       Upgrade the CNF.";
     note(Reason::ListsOnly, (advice.generation == Some(Generation::ListsOnly)).then(|| lists_only.into()));
+    if let Some((rules, traffic)) = advice.rules_ahead.get(key).zip(tracked.placement.traffic()) {
+        notes.extend(overridden(rules, traffic.table));
+    }
     notes
 }
 
-/// Other people's records, as far as the application may know of them.
+fn is_unconfined(_: &Key, tracked: &Tracked) -> bool {
+    !tracked.placement.confined
+}
+
+/// Whether the application is one of the first few on the replica's CNF that are `of_its_kind`.
+fn is_among_first(
+    state: &DesiredState,
+    key: &Key,
+    replica: ReplicaView,
+    of_its_kind: impl Fn(&Key, &Tracked) -> bool,
+) -> bool {
+    let has_replicas_in_status = |tracked: &Tracked| tracked.placement.cnf().is_some();
+    let peers =
+        state.applications_on(replica.cnf).filter(|(key, it)| has_replicas_in_status(it) && of_its_kind(key, it));
+    peers.take(APPLICATIONS_TOLD).any(|(other, _)| other == key)
+}
+
+/// Other people's records for the application's members. The first few applications also list those for other
+/// addresses, as far as they may know of them, so that `explain` can answer for a pod that nothing selects.
 pub fn other_records(state: &DesiredState, key: &Key, tracked: &Tracked, replica: ReplicaView) -> Vec<OtherRecord> {
-    // The address of a pod that has ended, or that is on the host's network, may be someone else's.
-    let neighbours = || {
+    let records = &replica.report.advice.other_records;
+    if records.is_empty() {
+        return Vec::new();
+    }
+    let covers = |addresses: &BTreeSet<Ipv4Addr>, other: &OtherRule| {
+        addresses.range(other.rule.source.network()..=other.rule.source.broadcast()).next().is_some()
+    };
+    let members = tracked.addresses().collect();
+    let (mut listed, rest): (Vec<_>, Vec<_>) =
+        records.iter().filter(|other| !other.rule.is_conditional).partition(|other| covers(&members, other));
+    if is_among_first(state, key, replica, is_unconfined) {
+        listed.extend(rest);
+    } else if is_among_first(state, key, replica, |other, it| {
+        it.placement.confined && other.namespace() == key.namespace()
+    }) {
+        // The address of a pod that has ended, or that is on the host's network, may be someone else's.
         let pods = state.pods.range(Key::range(Some(key.namespace()))).map(|(_, pod)| pod);
-        pods.filter(|pod| !pod.finished && !pod.host_network).filter_map(|pod| pod.address)
-    };
-    let may_know = |it: &&OtherRule| {
-        !tracked.placement.confined
-            || tracked.addresses().chain(neighbours()).any(|address| it.rule.source.contains(&address))
-    };
-    let known = replica.report.advice.other_records.iter().filter(|it| !it.rule.is_conditional).filter(may_know);
-    let record = |OtherRule { record, rule }: &OtherRule| OtherRecord {
+        let neighbours = pods.filter(|pod| !pod.finished && !pod.host_network).filter_map(|pod| pod.address).collect();
+        listed.extend(rest.into_iter().filter(|other| covers(&neighbours, other)));
+    }
+    listed.into_iter().take(LISTED_RECORDS).map(typed).collect()
+}
+
+fn typed(OtherRule { record, rule }: &OtherRule) -> OtherRecord {
+    OtherRecord {
         name: excerpt(record.as_deref().unwrap_or(""), 80),
         source: rule.source.to_string(),
         destination: rule.has_destination().then(|| Rule::range_text(rule.destination)),
         table: rule.table.unwrap_or(Table::MAIN).to_string(),
-    };
-    known.take(LISTED_RECORDS).map(record).collect()
+    }
 }
 
 fn overloaded(Overload { additions, removals, oldest_seconds }: Overload) -> String {
@@ -131,21 +169,25 @@ fn rules_ahead(rules: &[OtherRule]) -> String {
     };
     format!(
         "Someone else's rules come before ours for a member, and decide for the traffic that they match: {}.",
-        joined(rules.iter().map(describe), "; ")
+        joined(rules.iter().take(RULES_IN_A_MESSAGE).map(describe), "; ")
     )
 }
 
 /// A rule with a destination is an exception that someone meant. One with none leaves ours nothing to steer.
-fn overridden(rules: &[OtherRule], table: Table) -> Option<String> {
+fn overridden(rules: &[OtherRule], table: Table) -> Option<Note> {
     let takes_all = |rule: &Rule| !rule.has_destination() && !rule.is_conditional && !rule.may_use(table);
     // The kernel's listing hides some conditions, such as the interface in mwan3's rules for all sources.
     let is_fully_known = |other: &&OtherRule| other.record.is_some() || other.rule.source.prefix_len() > 0;
-    let OtherRule { record, rule } = rules.iter().filter(is_fully_known).find(|other| takes_all(&other.rule))?;
+    let overriding: Vec<_> = rules.iter().filter(is_fully_known).filter(|other| takes_all(&other.rule)).collect();
+    let OtherRule { record, rule } = overriding.first()?;
     let name = record.as_deref().map_or("with no record".into(), |name| excerpt(name, 80));
-    Some(format!(
+    let others = if overriding.len() > 1 { " Others do the same; `sdewan-sync rules` shows them." } else { "" };
+    let message = format!(
         "Someone else's rule {name} ({rule}) takes all of a member's traffic before table {table} is tried. Delete \
-         it, or limit it to some destinations."
-    ))
+         it, or limit it to some destinations.{others}"
+    );
+    let rules = overriding.into_iter().take(LISTED_RULES).map(typed).collect();
+    Some(Note { rules, ..Note::new(Reason::Overridden, message) })
 }
 
 /// The CNF's own chart puts a rule for table 40 ahead of ours, and that is harmless to one who wants just that.
@@ -175,33 +217,6 @@ fn conflicts(facts: &Facts, key: &Key, tracked: &Tracked) -> Option<String> {
             some_of(&names)
         )
     })
-}
-
-fn no_pod(facts: &Facts, selection: &Selection) -> String {
-    let pods = facts.state.pods.range(Key::range(selection.scope.namespace.as_deref())).take(PODS_COMPARED);
-    let in_reach =
-        pods.filter(|(key, pod)| selection.covers(key.namespace(), facts.state.surroundings(key, pod).namespace));
-    let mut nearest = BTreeMap::new();
-    for (_, pod) in in_reach {
-        let unmet: Vec<_> = selection.scope.pods.unmet(&pod.labels).collect();
-        if unmet.is_empty() {
-            return "It selects no pod: those with its labels are on nodes that spec.nodeSelector leaves out.".into();
-        }
-        let labels = || unmet.iter().filter_map(|it| Some((*it, pod.labels.get(&it.key)?)));
-        let likeness: f64 = labels().map(|(requirement, value)| likeness(requirement, value)).sum();
-        let shown = joined(labels().map(|(requirement, value)| format!("{}={value}", requirement.key)), ",");
-        nearest.extend(
-            (!shown.is_empty()).then(|| ((unmet.len(), (-1000.0 * likeness) as i64, excerpt(&shown, 200)), ())),
-        );
-    }
-    match Vec::from_iter(nearest.into_keys().take(3).map(|(.., labels)| labels)).as_slice() {
-        [] => "It selects no pod, and none within its reach has a label of the keys that it asks for.".into(),
-        labels => format!("It selects no pod. The nearest labels that pods have: {}.", joined(labels, "; ")),
-    }
-}
-
-fn likeness(requirement: &Requirement, value: &str) -> f64 {
-    requirement.values().take(8).map(|wanted| strsim::normalized_damerau_levenshtein(wanted, value)).fold(0.0, f64::max)
 }
 
 fn not_adopted(name: &str, why: NotAdopted) -> Note {

@@ -11,6 +11,7 @@ mod facts;
 mod fill;
 mod gates;
 mod gauges;
+mod nearest_labels;
 mod release;
 pub mod requests;
 mod routed;

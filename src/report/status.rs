@@ -274,7 +274,7 @@ impl<'a> Summary<'a> {
             reason: fault.as_ref().map(|fault| fault.reason.to_string()),
             message: fault.as_ref().map(|fault| view.holdup(Some(fault))),
             routes: self.table().and_then(|table| routed::listing(view, table)),
-            notes: advice::for_replica(self.key, self.tracked, view),
+            notes: advice::for_replica(self.facts.state, self.key, self.tracked, view),
             other_records: advice::other_records(self.facts.state, self.key, self.tracked, view),
         }
     }

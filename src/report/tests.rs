@@ -12,7 +12,8 @@ use crate::{
     api::{self, Status},
     index::Policy,
     model::{
-        CrdState, Event, Generation, Holding, Kind, Lack, Overload, Problem, Reason, Report, Scopes, Table, WatchState,
+        CrdState, Event, Generation, Holding, Kind, Lack, OtherRule, Overload, Problem, Reason, Report, Rule, Scopes,
+        Table, WatchState,
     },
     world::{World, key},
 };
@@ -134,7 +135,10 @@ fn what_in_sync_leaves_out_is_in_its_message() {
             "no pod. The nearest labels that pods have: app=wbe",
         ),
         (
-            |it| it.report.advice.overload = Some(Overload { additions: 70, removals: 9, oldest_seconds: 6 }),
+            |it| {
+                it.report.advice.overload = Some(Overload { additions: 70, removals: 9, oldest_seconds: 6 });
+                it.report.delayed.insert(key("web"));
+            },
             "70 pods to steer",
         ),
         (|it| _ = it.world.app("web", json!({"destinations": ["10.1.2.3/8"]})), "is read as 10.0.0.0/8"),
@@ -155,6 +159,60 @@ fn what_in_sync_leaves_out_is_in_its_message() {
         let status = Scene::new(edit).status("web");
         assert!(status.state == api::State::InSync && status.message.as_ref().unwrap().contains(words), "{status:?}");
     }
+}
+
+#[test]
+fn a_typo_is_found_among_many_labels_of_the_same_key() {
+    let scene = Scene::new(|it| {
+        for n in 0..200 {
+            it.world.pod(&format!("a-{n}"), n, json!({"metadata": {"labels": {"app": format!("worker-{n}")}}}));
+        }
+        it.world.pod("a", 1, json!({"metadata": {"labels": {"app": "other"}}}));
+        it.world.pod("z", 300, json!({"metadata": {"labels": {"app": "wbe"}}}));
+    });
+    assert!(scene.status("web").message.unwrap().contains("pods have: app=wbe;"));
+}
+
+fn rule_to_main(n: u32) -> OtherRule {
+    let (source, destination, table) = (ip(n).into(), Default::default(), Some(Table::MAIN));
+    let rule = Rule { priority: 10, source, destination, table, is_conditional: false };
+    OtherRule { record: Some(format!("theirs{n}").into()), rule }
+}
+
+#[test]
+fn a_foreign_rule_or_an_overload_changes_the_status_of_those_that_it_concerns_and_of_few_others() {
+    let cases: [(Edit, &str); 4] = [
+        (|it| it.report.advice.other_records.push(rule_to_main(1)), "a0 a1 a2 web"),
+        (|it| it.report.advice.other_records.push(rule_to_main(2)), "a0 a1 a2"),
+        (|it| it.report.advice.unknown_rules.push(ip(2)), "a0 a1 a2"),
+        (
+            |it| {
+                it.report.advice.overload = Some(Overload { additions: 70, removals: 9, oldest_seconds: 6 });
+                it.report.delayed.insert(key("web"));
+            },
+            "web",
+        ),
+    ];
+    for (edit, expected) in cases {
+        let mut scene = Scene::new(|_| {});
+        let mut names = Vec::from_iter((0..10).map(|n| format!("a{n}")));
+        for name in &names {
+            scene.world.app(name, json!({"podSelector": {"matchLabels": {"app": name}}}));
+        }
+        names.push("web".into());
+        let before = Vec::from_iter(names.iter().map(|name| scene.status(name)));
+        edit(&mut scene);
+        let changed = names.iter().zip(before).filter(|(name, before)| scene.status(name) != *before);
+        assert_eq!(crate::text::joined(changed.map(|(name, _)| name), " "), expected);
+    }
+}
+
+#[test]
+fn each_overriding_rule_is_in_a_typed_field() {
+    let scene = Scene::new(|it| _ = it.report.advice.rules_ahead.insert(key("web"), [1, 2].map(rule_to_main).into()));
+    let notes = scene.status("web").replicas.remove(0).notes;
+    let rules = &notes.iter().find(|note| note.reason == "Overridden").unwrap().rules;
+    assert_eq!(Vec::from_iter(rules.iter().map(|rule| &rule.source)), ["10.244.0.1/32", "10.244.0.2/32"]);
 }
 
 #[test]

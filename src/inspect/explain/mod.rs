@@ -165,17 +165,26 @@ fn leak(reported: &Reported, finding: &Finding, paths: &[Path]) -> Option<(Reaso
     if let Some(routed) = reported.status.routed().filter(|routed| is_used && routed.holds() == Some(false)) {
         return Some((Reason::NoRoute, routed.message.clone()));
     }
-    // The note is about some member. The range after "from" in it tells whether that is this one.
-    let is_for_pod = |message: &str| {
-        let source = message.split_once(" (from ").and_then(|(_, rest)| rest.split(' ').next()).unwrap_or("");
-        let range = source.parse::<Ipv4Net>().or_else(|_| source.parse::<Ipv4Addr>().map(Ipv4Net::from));
-        range.map_or(true, |range| finding.addresses.iter().any(|address| range.contains(address)))
-    };
     replicas.iter().filter(|replica| replica.ready).find_map(|replica| {
-        let note =
-            replica.notes.iter().find(|note| Reason::Overridden.is(&note.reason) && is_for_pod(&note.message))?;
-        Some((Reason::Overridden, format!("Replica {}: {}", replica.name, note.message)))
+        let note = replica.notes.iter().find(|note| Reason::Overridden.is(&note.reason))?;
+        Some((Reason::Overridden, format!("Replica {}: {}", replica.name, overriding_rule(note, &finding.addresses)?)))
     })
+}
+
+/// What to say, if one of the note's rules takes the traffic of these addresses, or may.
+fn overriding_rule(note: &api::Note, addresses: &[Ipv4Addr]) -> Option<String> {
+    let Some(rule) = note.rules.iter().find(|rule| covers(rule, addresses.iter().copied())) else {
+        let is_complete = (1..api::LISTED_RULES).contains(&note.rules.len());
+        return (!is_complete)
+            .then(|| format!("Status does not list every rule that overrides ours. {}", note.message));
+    };
+    let name = if rule.name.is_empty() { "with no record" } else { &rule.name };
+    Some(format!(
+        "Someone else's rule {name} (from {} lookup {}) takes all of the pod's traffic before ours is tried. Delete it, \
+         or limit it to some destinations.",
+        rule.source.trim_end_matches("/32"),
+        rule.table
+    ))
 }
 
 /// Every application's status is asked, since the pod may be a member of none.

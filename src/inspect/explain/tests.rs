@@ -65,10 +65,10 @@ fn the_verdict_is_that_of_status_and_of_where_packets_go() {
         let other = json!({"namespace": "default", "name": "web-0", "addresses": [], "steered": true});
         json!({"status": {"memberPods": members, "members": [other]}})
     };
-    let overridden = |source: &str| {
-        let note =
-            json!({"reason": "Overridden", "message": format!("A rule x (from {source} lookup main) takes all.")});
-        status("InSync", "Routed", json!({"notes": [note]}))
+    let overridden = |sources: &[&str]| {
+        let rules =
+            Value::from_iter(sources.iter().map(|source| json!({"name": "", "source": source, "table": "main"})));
+        status("InSync", "Routed", json!({"notes": [{"reason": "Overridden", "message": "", "rules": rules}]}))
     };
     let failing = json!({"state": "Failing"});
     let released = json!({"status": {"state": "Unknown status", "policy": null, "conditions": Reported::conditions("NoController", "")}});
@@ -85,8 +85,9 @@ fn the_verdict_is_that_of_status_and_of_where_packets_go() {
         (status("TableNotAllowed", "Routed", json!({})), "TableNotAllowed", Some(true)),
         (status("InSync", "RoutesUnknown", json!({})), "Steered", Some(true)),
         (status("InSync", "NoRoute", json!({})), "NoRoute", Some(true)),
-        (overridden("10.244.0.0/16"), "Overridden", Some(true)),
-        (overridden("10.244.0.2"), "Steered", Some(true)),
+        (overridden(&["10.244.0.2/32", "10.244.0.0/16"]), "Overridden", Some(true)),
+        (overridden(&["10.244.0.2/32"; api::LISTED_RULES]), "Overridden", Some(true)),
+        (overridden(&["10.244.0.2/32"]), "Steered", Some(true)),
     ] {
         let answer = of_web(&[("web", application.clone())]);
         let finding = &answer.applications[0];
