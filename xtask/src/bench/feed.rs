@@ -44,7 +44,7 @@ impl Kind {
 
     fn page(&self, first: u32, limit: u32) -> String {
         let end = self.count.min(first.saturating_add(limit));
-        // A list shows the objects as they began, but a page of one is how the controller asks for the present version.
+        // A list shows the objects as they began, but a page of one is how the probe asks for the present version.
         let version = if limit == 1 { self.events.borrow().len() + 1 } else { 1 };
         let metadata =
             json!({"resourceVersion": version.to_string(), "continue": (end < self.count).then(|| end.to_string())});
@@ -96,6 +96,15 @@ async fn answer(
     let number = |name: &str| query.get(name).and_then(|text| text.parse().ok());
     let object = |kind: &str, name: &str| feed.0[kind].object(name.rsplit('-').next().unwrap().parse().unwrap_or(0));
     Ok(match (method, &uri.path().rsplit('/').collect::<Vec<_>>()[..]) {
+        (Method::PATCH, ["status", name, "pods", ..]) => {
+            let (mut updated, patch) = (object("pods", name), serde_json::from_str::<Value>(&body).unwrap());
+            updated["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
+            updated["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+            updated["status"]["conditions"] = patch["status"]["conditions"].clone();
+            // Every event is kept, so these go without the pod's bulk.
+            updated["spec"]["containers"] = json!([]);
+            feed.0["pods"].publish("MODIFIED", updated).into()
+        }
         (Method::PATCH, ["status", name, kind, ..]) => {
             let mut updated = object(kind, name);
             updated["status"] = serde_json::from_str::<Value>(&body).unwrap()[1]["value"].take();

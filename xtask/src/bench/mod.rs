@@ -9,6 +9,7 @@ mod extremes;
 mod feed;
 mod fleet;
 mod node;
+mod overlap;
 mod overload;
 mod rest;
 mod results;
@@ -34,6 +35,7 @@ enum Part {
     Extremes,
     Rest,
     Scale,
+    Overlap,
     Fleet,
 }
 
@@ -108,6 +110,7 @@ impl Part {
             Self::Extremes => extremes::run(binary, results),
             Self::Rest => rest::run(binary, results),
             Self::Scale => scale::synthetic(binary, results),
+            Self::Overlap => overlap::run(binary, results),
             Self::Fleet => fleet::run(binary, results),
         }
     }

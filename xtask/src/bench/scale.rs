@@ -22,9 +22,10 @@ use super::{
     in_parallel,
 };
 
-const KUBECONFIG: &str = "kubeconfig";
+pub const KUBECONFIG: &str = "kubeconfig";
+const STEERED: &str = "sdewan.akraino.org/steered";
 /// For the whole of one synthetic cluster.
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(1800);
 const NAMESPACES: u32 = 100;
 /// Keeps each CNF at a size that the real one can serve.
 const APPLICATIONS_PER_CNF: u32 = 100;
@@ -40,6 +41,13 @@ fn bulk(app: u32, env: Value) -> Value {
     json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "example/app:1", "env": env}]}})
 }
 
+/// With what the webhook adds to a member.
+fn gated(mut pod: Value) -> Value {
+    pod["spec"]["readinessGates"] = json!([{"conditionType": STEERED}]);
+    pod["spec"]["initContainers"] = json!([{"name": "sdewan-wait", "image": "example/sdewan-sync"}]);
+    pod
+}
+
 pub fn memory(binary: &Path, results: &mut Results) {
     let site = Site::new(Cluster::start(), binary);
     let cnf = site.cnf("cnf1");
@@ -52,15 +60,16 @@ pub fn memory(binary: &Path, results: &mut Results) {
         controller.process.peak_memory().unwrap()
     };
     results.add("Peak RSS, idle", peak(0), "MiB", Some(16.0), "one CNF, one application".into());
-    in_parallel(10_000, |n| site.pod_with(&format!("pod-{n}"), n, bulk(if n < 1000 { 0 } else { n / 20 }, settings())));
-    results.add("Peak RSS, 10,000 pods", peak(1000), "MiB", Some(24.0), "1,000 of them members".into());
+    let pod = |n| if n < 1000 { gated(bulk(0, settings())) } else { bulk(n / 20, settings()) };
+    in_parallel(10_000, |n| site.pod_with(&format!("pod-{n}"), n, pod(n)));
+    results.add("Peak RSS, 10,000 pods", peak(1000), "MiB", Some(24.0), "1,000 of them gated members".into());
 }
 
 pub fn synthetic(binary: &Path, results: &mut Results) {
     let ([small], _) = FedCluster::start(binary, 1000, 10).fill_and_churn([1]);
     let cluster = FedCluster::start(binary, 150_000, 5000);
     let ([large, spread], memory) = cluster.fill_and_churn([1, 3101]);
-    let detail = "synthetic feed; all of them members, of 5,000 applications on 50 CNFs";
+    let detail = "synthetic feed; all of them gated members, of 5,000 applications on 50 CNFs";
     results.add("Peak RSS, 150,000 pods, filling the CNFs", memory, "MiB", Some(100.0), detail.into());
     let (memory, detail) = (cluster.memory_after_restart(), "the same; every CNF is read at once, and at two checks");
     results.add("Peak RSS, 150,000 pods, after a restart", memory, "MiB", Some(100.0), detail.into());
@@ -69,11 +78,22 @@ pub fn synthetic(binary: &Path, results: &mut Results) {
     results.add("The same, with all events on one CNF", large / small, "x", Some(2.0), format!("{large:.0} us"));
 }
 
-fn member(n: u32, applications: u32) -> Value {
+/// One whose gate has been told nothing yet.
+pub fn member(n: u32, applications: u32) -> Value {
     let app = n % applications;
     // As long as `settings`, and far quicker to make.
     let env = json!([{"name": "SETTINGS", "value": "x".repeat(1800)}]);
-    manifest_of_pod(&format!("team-{}/app-{app}-7d9f8b6c54-{n:06}", app % NAMESPACES), n, &bulk(app, env))
+    let mut pod = gated(bulk(app, env));
+    pod["metadata"]["uid"] = format!("{n:08x}-0000-4000-8000-000000000000").into();
+    manifest_of_pod(&format!("team-{}/app-{app}-7d9f8b6c54-{n:06}", app % NAMESPACES), n, &pod)
+}
+
+fn steered_member(n: u32, applications: u32) -> Value {
+    let mut pod = member(n, applications);
+    let message = "Every ready replica holds the pod's rule.";
+    pod["metadata"]["annotations"] = json!({STEERED: lab::ip(n)});
+    pod["status"]["conditions"] = json!([{"type": STEERED, "status": "True", "reason": "Steered", "message": message}]);
+    pod
 }
 
 fn replica(n: u32, cnf: &Cnf) -> Value {
@@ -86,7 +106,13 @@ fn replica(n: u32, cnf: &Cnf) -> Value {
     manifest_of_pod(&format!("cnf{n}-a-0"), 0, &changes)
 }
 
-fn kinds(pods: u32, applications: u32, cnfs: Arc<Vec<Cnf>>) -> [(&'static str, Kind); 6] {
+/// The first pods are the replicas, and the members are numbered on from there.
+pub fn kinds(
+    pods: u32,
+    applications: u32,
+    member: fn(u32, u32) -> Value,
+    cnfs: Arc<Vec<Cnf>>,
+) -> [(&'static str, Kind); 6] {
     let (count, options) = (cnfs.len() as u32, Options::default());
     let crd: Value = serde_saphyr::from_str(include_str!("../../../crds/sdewanapplications.yaml")).unwrap();
     let data = json!({"password": BASE64_STANDARD.encode(options.password), "ca.crt": BASE64_STANDARD.encode(options.certificate.unwrap().ca)});
@@ -101,8 +127,7 @@ fn kinds(pods: u32, applications: u32, cnfs: Arc<Vec<Cnf>>) -> [(&'static str, K
         let metadata = json!({"namespace": "default", "name": format!("cnf{n}"), "labels": labels});
         json!({"metadata": metadata, "spec": {"selector": {"matchLabels": labels}, "template": {}}})
     };
-    let pod =
-        move |n: u32| n.checked_sub(pods).map_or_else(|| member(n, applications), |n| replica(n, &cnfs[n as usize]));
+    let pod = move |n: u32| cnfs.get(n as usize).map_or_else(|| member(n, applications), |cnf| replica(n, cnf));
     [
         ("pods", Kind::new(pods + count, pod)),
         ("sdewanapplications", Kind::new(applications, application)),
@@ -129,7 +154,7 @@ impl<'a> FedCluster<'a> {
         let folder = tempfile::tempdir().unwrap();
         let start = |_| Cnf::start(Options { floor: 220, ..Options::default() });
         let cnfs: Arc<Vec<_>> = Arc::new((0..applications.div_ceil(APPLICATIONS_PER_CNF)).map(start).collect());
-        let feed = Feed::serve(kinds(pods, applications, cnfs.clone()), &folder.path().join(KUBECONFIG));
+        let feed = Feed::serve(kinds(pods, applications, member, cnfs.clone()), &folder.path().join(KUBECONFIG));
         Self { binary, pods, applications, feed, cnfs, folder, started: Instant::now() }
     }
 
@@ -140,10 +165,11 @@ impl<'a> FedCluster<'a> {
 
     fn rest(&self, controller: &Controller) {
         let steered = || self.cnfs.iter().map(|cnf| cnf.steered().len()).sum::<usize>();
+        let writes = || ["sdewanapplications", "pods"].map(|kind| self.feed.events(kind));
         loop {
-            let before = (steered(), self.feed.events("sdewanapplications"));
+            let before = (steered(), writes());
             self.let_it_work(controller);
-            if before == (self.pods as usize, self.feed.events("sdewanapplications")) {
+            if before == (self.pods as usize, writes()) {
                 return;
             }
             eprintln!("  {} of {} steered", steered(), self.pods);
@@ -162,8 +188,8 @@ impl<'a> FedCluster<'a> {
 
         let micros_per_event = strides.map(|stride| {
             let (before, start) = (controller.process.cpu_time(), Instant::now());
-            // Far enough apart that each event pays for its own CNF write and its own status write.
-            for old in (1..=REPLACED).map(|step| step * stride % self.pods) {
+            // Far enough apart that each event pays for its own writes to the CNF, to status and to the gate.
+            for old in (1..=REPLACED).map(|step| self.cnfs.len() as u32 + step * stride % self.pods) {
                 for (change, n) in [("ADDED", self.pods + old), ("DELETED", old)] {
                     self.feed.publish("pods", change, member(n, self.applications));
                     sleep(Duration::from_millis(if change == "ADDED" { 550 } else { 150 }));
@@ -177,7 +203,9 @@ impl<'a> FedCluster<'a> {
     }
 
     /// Call once the CNFs are full.
-    fn memory_after_restart(&self) -> f64 {
+    fn memory_after_restart(mut self) -> f64 {
+        let kinds = kinds(self.pods, self.applications, steered_member, self.cnfs.clone());
+        self.feed = Feed::serve(kinds, &self.folder.path().join(KUBECONFIG));
         self.cnfs.iter().for_each(|cnf| _ = cnf.take_requests());
         let controller = self.controller("30s");
         let mut readings = 0;
