@@ -94,6 +94,15 @@ pub struct OtherRule {
     pub rule: Rule,
 }
 
+impl OtherRule {
+    /// Whether it is known to match all traffic from its source. The kernel's listing hides some conditions, such as the
+    /// interface in mwan3's rules for all sources.
+    pub fn takes_all_traffic(&self) -> bool {
+        let is_fully_known = self.record.is_some() || self.rule.source.prefix_len() > 0;
+        is_fully_known && !self.rule.has_destination() && !self.rule.is_conditional
+    }
+}
+
 /// Whom the changes to a replica's report concern.
 #[derive(Debug, Default, PartialEq)]
 pub struct News {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 const LISTED_RECORDS: usize = 50;
-const RULES_IN_A_MESSAGE: usize = 5;
+const RULES_IN_A_MESSAGE: usize = 10;
 /// What concerns a whole replica is told in the status of this many applications. Told in all of them, one stray rule
 /// would rewrite hundreds.
 const APPLICATIONS_TOLD: usize = 3;
@@ -175,10 +175,7 @@ fn rules_ahead(rules: &[OtherRule]) -> String {
 
 /// A rule with a destination is an exception that someone meant. One with none leaves ours nothing to steer.
 fn overridden(rules: &[OtherRule], table: Table) -> Option<Note> {
-    let takes_all = |rule: &Rule| !rule.has_destination() && !rule.is_conditional && !rule.may_use(table);
-    // The kernel's listing hides some conditions, such as the interface in mwan3's rules for all sources.
-    let is_fully_known = |other: &&OtherRule| other.record.is_some() || other.rule.source.prefix_len() > 0;
-    let overriding: Vec<_> = rules.iter().filter(is_fully_known).filter(|other| takes_all(&other.rule)).collect();
+    let overriding: Vec<_> = rules.iter().filter(|it| it.takes_all_traffic() && !it.rule.may_use(table)).collect();
     let OtherRule { record, rule } = overriding.first()?;
     let name = record.as_deref().map_or("with no record".into(), |name| excerpt(name, 80));
     let others = if overriding.len() > 1 { " Others do the same; `sdewan-sync rules` shows them." } else { "" };

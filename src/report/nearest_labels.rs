@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     model::{DesiredState, Key, Labels, Requirement, Selection},
-    text::{excerpt, joined},
+    text::{excerpt, joined, some_of},
 };
 
 const PODS_COMPARED: usize = 2000;
@@ -62,7 +62,8 @@ fn labels_in_reach<'a>(state: &'a DesiredState, selection: &Selection) -> Vec<&'
 
 pub fn advice(state: &DesiredState, selection: &Selection) -> String {
     let mut misses = Vec::new();
-    for labels in labels_in_reach(state, selection) {
+    let in_reach = labels_in_reach(state, selection);
+    for labels in &in_reach {
         let unmet: Vec<_> = selection.scope.pods.unmet(labels).collect();
         if unmet.is_empty() {
             return "It selects no pod: those with its labels are on nodes that spec.nodeSelector leaves out.".into();
@@ -77,9 +78,20 @@ pub fn advice(state: &DesiredState, selection: &Selection) -> String {
     let distinct = misses.iter().map(|miss| (miss, miss.labels())).filter(|(_, labels)| seen.insert(labels.clone()));
     let ranked: BTreeSet<_> =
         distinct.take(SHORTLIST).map(|(miss, labels)| (miss.unmet, miss.likeness(likeness), labels)).collect();
-    if ranked.is_empty() {
-        return "It selects no pod, and none within its reach has a label of the keys that it asks for.".into();
+    let mut advice = "It selects no pod.".to_owned();
+    let absent = absent_keys(selection, &in_reach);
+    if !absent.is_empty() {
+        advice += &format!(" No pod within its reach has the label {}.", some_of(&absent));
     }
-    let nearest = ranked.into_iter().take(SHOWN).map(|(.., labels)| labels);
-    format!("It selects no pod. The nearest labels that pods have: {}.", joined(nearest, "; "))
+    if !ranked.is_empty() {
+        let nearest = ranked.into_iter().take(SHOWN).map(|(.., labels)| labels);
+        advice += &format!(" The nearest labels that pods have: {}.", joined(nearest, "; "));
+    }
+    advice
+}
+
+/// The keys that the selector requires, and that none of these sets of labels has.
+fn absent_keys<'a>(selection: &'a Selection, in_reach: &[&Labels]) -> Vec<&'a str> {
+    let required: BTreeSet<_> = selection.scope.pods.unmet(&Labels::default()).map(|it| it.key.as_str()).collect();
+    required.into_iter().filter(|key| in_reach.iter().all(|labels| labels.get(key).is_none())).collect()
 }

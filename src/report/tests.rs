@@ -128,7 +128,11 @@ fn ready_routed_the_count_and_the_gate_follow_the_applications_own_addresses() {
 
 #[test]
 fn what_in_sync_leaves_out_is_in_its_message() {
-    let cases: [(Edit, &str); 7] = [
+    let cases: [(Edit, &str); 8] = [
+        (
+            |it| _ = it.world.app("web", json!({"podSelector": {"matchLabels": {"app": "web", "teir": "front"}}})),
+            "No pod within its reach has the label teir.",
+        ),
         (|it| it.routes(&[]), "Routing table 40 is empty"),
         (
             |it| _ = it.world.pod("a", 1, json!({"metadata": {"labels": {"app": "wbe"}}})),

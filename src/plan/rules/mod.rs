@@ -41,6 +41,8 @@ use crate::model::{Cnf, Desire, Generation, Key, List, NotAdopted, OtherRule, Re
 pub const LIST_SIZE: usize = 20;
 /// For one application, so that status stays short.
 const MOST_RULES_AHEAD: usize = 10;
+/// `explain` needs each rule that may override ours. This is above the 100 that status lists.
+const MOST_OVERRIDING_RULES: usize = 200;
 
 /// How a reading differs from the observed state before it.
 #[derive(Default)]
@@ -267,9 +269,10 @@ impl RulePlanner {
             let source = if other.rule.is_conditional { Ipv4Net::default() } else { other.rule.source };
             let covered = cnf.addresses.range(source.network()..=source.broadcast());
             let overtaken = covered.filter(|(address, _)| self.observed.is_behind(**address, other.rule.priority));
+            let most = if other.takes_all_traffic() { MOST_OVERRIDING_RULES } else { MOST_RULES_AHEAD };
             for application in overtaken.flat_map(|(_, demand)| demand.applications()) {
                 let rules = ahead.entry(application.clone()).or_default();
-                if rules.len() < MOST_RULES_AHEAD && rules.last() != Some(other) {
+                if rules.len() < most && rules.last() != Some(other) {
                     rules.push(other.clone());
                 }
             }
