@@ -191,7 +191,7 @@ fn holdups(pipeline: &Pipeline) -> Faults {
     for (key, cnf) in &facts.state.cnfs {
         let behind = facts.replicas(key).into_iter().filter(|view| !view.has_ended());
         let behind = behind.filter(|view| !pipeline.is_settled(&view.replica.identity));
-        let holdup = joined(behind.map(|it| it.holdup(it.any_fault())), " ");
+        let holdup = joined(behind.map(|it| it.why_behind(it.any_fault())), " ");
         if !holdup.is_empty() {
             let concerned = cnf.applications.iter().chain(cnf.applications.is_empty().then_some(key));
             holdups.extend(concerned.map(|key| (key.clone(), holdup.clone())));

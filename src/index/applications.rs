@@ -12,7 +12,8 @@ impl Index {
         let Some(mut application) = application else { return self.remove_application(&key) };
         if let Some(Tracked { application: before, .. }) = self.state.applications.get_mut(&key) {
             let turned_unreadable = application.spec.is_err() && application.uid == before.uid;
-            // An equal spec is dropped too, since the placement shares the earlier copy's selectors, which may be large.
+            // A spec that cannot be read must not cost running pods their rules. For an equal spec the earlier copy is
+            // kept as well, since the placement shares its selectors, which may be large.
             if turned_unreadable || application.spec == before.spec {
                 application.spec = before.spec.clone();
             }

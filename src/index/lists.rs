@@ -23,7 +23,9 @@ impl Index {
             WatchState::Stopped => {
                 self.unlisted.remove(&kind);
                 self.listed.remove(&kind);
-                self.keys(kind).into_iter().for_each(|key| self.remove(kind, key));
+                for key in self.keys(kind) {
+                    self.remove(kind, key);
+                }
             }
         }
         // Nodes that cannot be listed at all hold up only the applications that select by node.
@@ -96,7 +98,11 @@ impl Index {
         repack(&mut self.state.pods);
         repack(&mut self.state.gated_addresses);
         repack(&mut self.state.applications);
-        self.state.applications.values_mut().for_each(|tracked| repack(&mut tracked.selected));
-        self.state.cnfs.values_mut().for_each(|cnf| repack(&mut cnf.addresses));
+        for tracked in self.state.applications.values_mut() {
+            repack(&mut tracked.selected);
+        }
+        for cnf in self.state.cnfs.values_mut() {
+            repack(&mut cnf.addresses);
+        }
     }
 }

@@ -38,6 +38,7 @@ pub struct Index {
     label_sets: Interner<Labels>,
     node_names: Interner<Key>,
     gates: Interner<Arc<Gate>>,
+    /// The pods that may be some CNF's replica, by their label and owner.
     replica_pods: BTreeSet<Key>,
     /// Terminating replicas whose address another pod has been given.
     displaced: BTreeSet<Key>,

@@ -40,12 +40,12 @@ impl Index {
             }
             Err(fault) => Err(Problem::new(Reason::InvalidSpec, format!("spec cannot be read: {fault}."))),
         };
-        let unseen = self.unseen_part(tracked);
-        if let (Some(_), Ok(selection)) = (&unseen, &mut selection) {
+        let awaited_nodes = self.awaited_nodes(tracked);
+        if let (Some(_), Ok(selection)) = (&awaited_nodes, &mut selection) {
             selection.scope.nodes = None;
         }
         let (traffic, of_cnf) = (self.traffic(tracked), self.cnf_problem(application.purpose(), &placement.cnfs));
-        let force = match &unseen {
+        let force = match &awaited_nodes {
             Some(_) => Force::Freeze,
             None if traffic.is_err() && may_have_unknown_rules(tracked) => Force::Freeze,
             // Neither a faulty edit nor a second CNF with the same purpose may cost running pods their rules.
@@ -54,7 +54,8 @@ impl Index {
             None => Force::Steer,
         };
         if self.mode != Mode::Release && !application.deleting {
-            let traffic = traffic.as_ref().ok().or(tracked.placement.traffic()).filter(|_| unseen.is_none()).cloned();
+            let traffic =
+                traffic.as_ref().ok().or(tracked.placement.traffic()).filter(|_| awaited_nodes.is_none()).cloned();
             let (application, created) = (key.clone(), application.created);
             placement.intent = Some(Arc::new(Intent {
                 application,
@@ -69,13 +70,13 @@ impl Index {
         let is_certain = |problem: &Problem| problem.reason != Reason::CrossNamespaceRefused || of_cnf.is_none();
         let of_selection = selection.as_ref().err().cloned().filter(is_certain);
         let of_network = selection.as_ref().ok().and_then(Selection::network_problem);
-        placement.problem = of_selection.or(of_network).or(traffic.err()).or(of_cnf).or(unseen);
+        placement.problem = of_selection.or(of_network).or(traffic.err()).or(of_cnf).or(awaited_nodes);
         placement.selection = selection.ok();
         placement
     }
 
-    /// Why it cannot be told just what the application asks for.
-    fn unseen_part(&self, Tracked { application, .. }: &Tracked) -> Option<Problem> {
+    /// The problem of an application that selects by node, until the nodes have been listed.
+    fn awaited_nodes(&self, Tracked { application, .. }: &Tracked) -> Option<Problem> {
         let message = "Waiting for the list of nodes. If this lasts, see the controller's log: it needs `list` and \
                        `watch` on nodes.";
         let awaits_nodes = application.scope()?.nodes.is_some() && !self.listed.contains(&Kind::Nodes);

@@ -1,4 +1,4 @@
-//! What status says that does not change the state.
+//! The notes and advice in an application's status, which do not change its state.
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
@@ -173,7 +173,8 @@ fn rules_ahead(rules: &[OtherRule]) -> String {
     )
 }
 
-/// A rule with a destination is an exception that someone meant. One with none leaves ours nothing to steer.
+/// The note on rules ahead of ours that leave ours nothing to steer. A rule with a destination is not among them, since
+/// it is an exception that someone meant.
 fn overridden(rules: &[OtherRule], table: Table) -> Option<Note> {
     let overriding: Vec<_> = rules.iter().filter(|it| it.takes_all_traffic() && !it.rule.may_use(table)).collect();
     let OtherRule { record, rule } = overriding.first()?;
@@ -187,14 +188,15 @@ fn overridden(rules: &[OtherRule], table: Table) -> Option<Note> {
     Some(Note { rules, ..Note::new(Reason::Overridden, message) })
 }
 
-/// The CNF's own chart puts a rule for table 40 ahead of ours, and that is harmless to one who wants just that.
+/// Whether a rule ahead of ours could send a member's packets another way than the application asks. The CNF's own chart
+/// puts a rule for table 40 ahead of ours, which is harmless to an application that sends everything by table 40.
 fn may_divert(key: &Key, tracked: &Tracked, replica: ReplicaView) -> bool {
     let is_plain = tracked.placement.traffic().is_none_or(|traffic| traffic.is_plain());
     let mut rules = replica.report.advice.rules_ahead.get(key).into_iter().flatten();
     rules.any(|other| !is_plain || !other.rule.may_use(Table::WAN))
 }
 
-/// Names the applications that win over this one. A confined one learns no name from another namespace.
+/// Names the applications that win over this one. A confined application learns no name from another namespace.
 fn conflicts(facts: &Facts, key: &Key, tracked: &Tracked) -> Option<String> {
     let cnf = facts.state.cnfs.get(tracked.placement.cnf()?)?;
     let conflicts = tracked.addresses().filter_map(|address| cnf.addresses.get(&address)).flat_map(|it| it.conflicts());

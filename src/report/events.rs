@@ -17,7 +17,7 @@ use crate::{
 
 /// One object gets one Event for each reason in this long, however it flaps.
 const QUIET: Duration = Duration::from_secs(60);
-/// Advice is in every status, so it is repeated far less often.
+/// A replica's notes are in every status anyway, so their Events are repeated far less often.
 const QUIET_ADVICE: Duration = Duration::from_secs(1800);
 
 #[derive(Debug, PartialEq)]
@@ -68,20 +68,20 @@ impl Event {
 }
 
 #[derive(Default)]
-pub struct Announcer {
+pub struct EventFilter {
     /// By a hash of the uid and the subject, since there may be an entry for each pod.
     quiet_until: HashMap<u64, Instant>,
     /// Applications whose last announced state was a fault.
-    troubled: HashSet<Key>,
+    faulty: HashSet<Key>,
 }
 
-impl Announcer {
+impl EventFilter {
     /// Whether the subject has not come up for this object lately. It counts as having come up now.
-    pub fn is_news(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
-        self.is_news_for(uid, subject, QUIET, now)
+    pub fn is_new(&mut self, uid: &str, subject: &str, now: Instant) -> bool {
+        self.is_new_within(uid, subject, QUIET, now)
     }
 
-    fn is_news_for(&mut self, uid: &str, subject: &str, quiet: Duration, now: Instant) -> bool {
+    fn is_new_within(&mut self, uid: &str, subject: &str, quiet: Duration, now: Instant) -> bool {
         if self.quiet_until.len() == self.quiet_until.capacity() {
             self.quiet_until.retain(|_, until| *until > now);
         }
@@ -95,22 +95,28 @@ impl Announcer {
     }
 
     pub fn forget(&mut self, key: &Key) {
-        self.troubled.remove(key);
+        self.faulty.remove(key);
     }
 
     /// Call with a status that has just been written over `application`'s.
-    pub fn announce(&mut self, key: &Key, application: &Application, status: &Status, now: Instant) -> Vec<Event> {
+    pub fn events_for_status(
+        &mut self,
+        key: &Key,
+        application: &Application,
+        status: &Status,
+        now: Instant,
+    ) -> Vec<Event> {
         let (Some(ready), before, uid) = (status.ready(), &application.reported, &application.uid) else {
             return Vec::new();
         };
         let is_fault = ![Reason::InSync, Reason::Syncing, Reason::Deleting].iter().any(|it| it.is(&ready.reason));
         // Pods that come and go pass through Syncing all day, and that is no change of state.
         let is_notable = match Reason::InSync.is(&ready.reason) {
-            true => self.troubled.remove(key) || before.applied_generation != status.applied_generation,
+            true => self.faulty.remove(key) || before.applied_generation != status.applied_generation,
             false => before.reason.as_ref() != Some(&ready.reason) && !Reason::Syncing.is(&ready.reason),
         };
         if is_fault {
-            self.troubled.insert(key.clone());
+            self.faulty.insert(key.clone());
         }
         let mut events = Vec::new();
         if is_notable {
@@ -125,12 +131,12 @@ impl Announcer {
             let message = format!("After an edit it has lost all of its pods. {}", ready.message);
             events.push(Event::new(key, uid, true, Reason::NoPods, message));
         }
-        events.retain(|event| self.is_news(uid, &event.reason, now));
+        events.retain(|event| self.is_new(uid, &event.reason, now));
         for replica in &status.replicas {
             for note in replica.notes.iter().filter(|note| advice::needs_action(note)) {
                 let event =
                     Event::new(key, uid, true, &note.reason, format!("Replica {}: {}", replica.name, note.message));
-                if self.is_news_for(uid, &note.reason, QUIET_ADVICE, now) {
+                if self.is_new_within(uid, &note.reason, QUIET_ADVICE, now) {
                     events.push(event);
                 }
             }

@@ -11,6 +11,7 @@ pub struct Facts<'a> {
     pub reports: Reports<'a>,
 }
 
+/// One replica, with its CNF and its report.
 #[derive(Clone, Copy)]
 pub struct ReplicaView<'a> {
     pub cnf: &'a Cnf,
@@ -44,11 +45,12 @@ impl<'a> ReplicaView<'a> {
         self.replica.life.ready && !self.has_ended()
     }
 
-    /// Whether what it holds is known just now.
+    /// Whether the replica has been read and still answers, so that its rules are known.
     pub fn is_in_contact(self) -> bool {
         self.report.is_read && self.report.fault.is_none()
     }
 
+    /// Whether the replica is known to hold exactly the wanted rules for each of these addresses.
     pub fn steers(self, addresses: &[Ipv4Addr]) -> bool {
         let has_rules =
             |address| self.cnf.addresses.contains_key(address) && !self.report.lacking.contains_key(address);
@@ -60,18 +62,18 @@ impl<'a> ReplicaView<'a> {
         self.report.is_read && !self.report.unconfirmed.contains(application)
     }
 
-    /// What is wrong with it, as far as this application is concerned.
+    /// The replica's own fault, or else one that affects this application alone.
     pub fn fault_for(self, application: &Key) -> Option<&'a Problem> {
         self.report.fault.as_ref().or_else(|| self.report.refused.get(application))
     }
 
-    /// What is wrong with it, for whichever application.
+    /// The replica's own fault, or else one that affects any of its applications.
     pub fn any_fault(self) -> Option<&'a Problem> {
         self.report.fault.as_ref().or_else(|| self.report.refused.values().next())
     }
 
-    /// Why it is behind, as a sentence.
-    pub fn holdup(self, fault: Option<&Problem>) -> String {
+    /// A sentence that says why the replica is behind.
+    pub fn why_behind(self, fault: Option<&Problem>) -> String {
         match fault {
             Some(fault) => format!("Replica {}: {}.", self.name(), fault.message),
             None => format!("Replica {} is catching up.", self.name()),

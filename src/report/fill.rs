@@ -43,11 +43,11 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         && !replicas.iter().any(|&other| other.replica.identity.pod != *key && takes_traffic(facts, other))
     {
         let message =
-            format!("{} No other replica is ready, so it starts without its rules.", view.holdup(Some(fault)));
+            format!("{} No other replica is ready, so it starts without its rules.", view.why_behind(Some(fault)));
         return patch(gate, true, fault.reason, &message);
     }
     let fault = view.any_fault();
-    patch(gate, false, fault.map_or(Reason::Filling, |fault| fault.reason), &view.holdup(fault))
+    patch(gate, false, fault.map_or(Reason::Filling, |fault| fault.reason), &view.why_behind(fault))
 }
 
 /// Whether Kubernetes counts the replica ready, which takes an open gate as well as ready containers.

@@ -173,12 +173,14 @@ fn holdup(facts: &Facts, application: &Key, tracked: &Tracked, membership: &Memb
         let unsupported = status::unsupported(tracked, replica);
         let fault = unsupported.as_ref().or(replica.fault_for(application));
         let is_behind = unsupported.is_some() || !replica.steers(addresses);
-        is_behind.then(|| Problem::new(fault.map_or(Reason::Waiting, |fault| fault.reason), replica.holdup(fault)))
+        is_behind.then(|| Problem::new(fault.map_or(Reason::Waiting, |fault| fault.reason), replica.why_behind(fault)))
     };
     let without_route = |&replica: &ReplicaView| {
         tables(replica, addresses).find_map(|table| match routed::no_route(replica, table) {
             Some(why) => Some(Problem::new(Reason::NoRoute, format!("Replica {}: {why}", replica.name()))),
-            None => routed::is_being_read(replica, table).then(|| Problem::new(Reason::Waiting, replica.holdup(None))),
+            None => {
+                routed::is_being_read(replica, table).then(|| Problem::new(Reason::Waiting, replica.why_behind(None)))
+            }
         })
     };
     let of_replicas = || ready.iter().find_map(without_rules).or_else(|| ready.iter().find_map(without_route));

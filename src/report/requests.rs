@@ -87,7 +87,8 @@ pub async fn set_gate(client: &Client, pod: &Key, gate: &GatePatch, signer: Opti
     Ok(())
 }
 
-/// kube's recorder would make a name that is too long of a long object's, and file a new note under an old one.
+/// Creates an Event. kube's recorder would give the Event of an object with a long name a name that is too long, and
+/// would count a new message as a repeat of an earlier one.
 pub(super) async fn record(client: &Client, event: &Event) -> kube::Result<()> {
     let (namespace, name) = (event.object.namespace(), event.object.name());
     let (version, kind) = match event.is_about_pod {

@@ -11,7 +11,7 @@ use crate::{
 
 const LISTED_ROUTES: usize = 100;
 
-/// Nothing, if they are not known.
+/// The destinations of the table's routes on the replica. Nothing, if they are not known.
 fn routes<'a>(replica: ReplicaView<'a>, table: Table) -> Option<&'a [Ipv4Net]> {
     Some(replica.report.routes.tables.as_ref().filter(|_| replica.is_in_contact())?.get(&table)?)
 }

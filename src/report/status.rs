@@ -24,7 +24,7 @@ pub struct Summary<'a> {
     refusal: Option<&'a str>,
 }
 
-/// Its time is carried over for as long as it holds or fails as before.
+/// The condition `Ready` at position 0, or `Routed` at 1. Its `lastTransitionTime` stays while its status does.
 pub fn condition(
     position: usize,
     holds: Option<bool>,
@@ -59,9 +59,9 @@ impl<'a> Summary<'a> {
         Self { facts, key, tracked, replicas: cnfs.flat_map(|cnf| facts.replicas(cnf)).collect(), refusal }
     }
 
-    /// Whether it is leaving and no replica, ready or not, holds a rule for its sake.
+    /// Whether the application is leaving, and no replica, ready or not, holds a rule for its sake.
     pub fn is_cleared(&self) -> bool {
-        self.tracked.placement.is_leaving() && self.uncleared().is_empty()
+        self.tracked.placement.is_leaving() && self.replicas_with_rules().is_empty()
     }
 
     pub fn has_unread_replica(&self) -> bool {
@@ -137,7 +137,7 @@ impl<'a> Summary<'a> {
             return Some(Problem::new(Reason::FinalizerRefused, message));
         }
         if self.tracked.application.deleting {
-            return Some(Problem::new(Reason::Deleting, self.deletion_holdup()));
+            return Some(Problem::new(Reason::Deleting, self.deletion_message()));
         }
         if let Some(cause) = &self.facts.state.blindness {
             return Some(Problem::new(Reason::ControllerBlind, cause));
@@ -153,7 +153,7 @@ impl<'a> Summary<'a> {
         let behind = self.ready().filter(|&replica| !self.is_in_sync(replica));
         let faults: Vec<_> = behind.map(|it| (it, self.fault(it).or_else(|| self.stale_rules(it)))).collect();
         let reason = faults.iter().find_map(|(_, fault)| fault.as_ref()).map_or(Reason::Syncing, |fault| fault.reason);
-        let holdups = faults.iter().map(|(replica, fault)| replica.holdup(fault.as_ref()));
+        let holdups = faults.iter().map(|(replica, fault)| replica.why_behind(fault.as_ref()));
         (!faults.is_empty()).then(|| Problem::new(reason, joined(holdups, " "))).or_else(|| self.unheld())
     }
 
@@ -173,7 +173,7 @@ impl<'a> Summary<'a> {
         })
     }
 
-    /// Whether the webhook is about to hold its pods, or to say why it cannot.
+    /// Whether the webhook is about to hold the application's pods, or to say why it cannot.
     pub fn awaits_webhook(&self) -> bool {
         self.unheld().is_some_and(|problem| problem.reason == Reason::Syncing)
     }
@@ -191,15 +191,16 @@ impl<'a> Summary<'a> {
         Some(Problem::new(Reason::StaleRules, format!("it still has the rules of {pods}, since {why}")))
     }
 
-    fn deletion_holdup(&self) -> String {
+    fn deletion_message(&self) -> String {
         if self.is_cleared() && !self.tracked.application.has_our_finalizer {
             "The rules are gone. Another controller's finalizer holds the resource; see metadata.finalizers.".into()
         } else if self.is_cleared() {
             "Waiting to release the pods that list the readiness gate. If this lasts, see the controller's log.".into()
         } else {
-            let holdup =
-                |it: ReplicaView| it.holdup(it.fault_for(self.key).cloned().or_else(|| self.stale_rules(it)).as_ref());
-            let holdups = joined(self.uncleared().into_iter().map(holdup), " ");
+            let holdup = |it: ReplicaView| {
+                it.why_behind(it.fault_for(self.key).cloned().or_else(|| self.stale_rules(it)).as_ref())
+            };
+            let holdups = joined(self.replicas_with_rules().into_iter().map(holdup), " ");
             format!("Waiting for the rules to be removed, or for the replicas that hold them to be deleted. {holdups}")
         }
     }
@@ -208,8 +209,8 @@ impl<'a> Summary<'a> {
         self.replicas.iter().copied().filter(|replica| replica.is_ready())
     }
 
-    /// The replicas that may hold its rules, those of CNFs that it has moved off included.
-    fn uncleared(&self) -> Vec<ReplicaView<'a>> {
+    /// The replicas that may hold the application's rules, including those of a CNF that it has moved off.
+    fn replicas_with_rules(&self) -> Vec<ReplicaView<'a>> {
         let may_hold = |replica: &ReplicaView| match replica.cnf.applications.contains(self.key) {
             true => !replica.has_confirmed(self.key),
             false => replica.report.unconfirmed.contains(self.key),
@@ -272,7 +273,7 @@ impl<'a> Summary<'a> {
             },
             cnf_generation: view.report.advice.generation.map(|generation| generation.to_string()),
             reason: fault.as_ref().map(|fault| fault.reason.to_string()),
-            message: fault.as_ref().map(|fault| view.holdup(Some(fault))),
+            message: fault.as_ref().map(|fault| view.why_behind(Some(fault))),
             routes: self.table().and_then(|table| routed::listing(view, table)),
             notes: advice::for_replica(self.facts.state, self.key, self.tracked, view),
             other_records: advice::other_records(self.facts.state, self.key, self.tracked, view),

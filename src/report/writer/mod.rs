@@ -22,7 +22,7 @@ use self::{
     queue::{Job, Kind, Queue},
 };
 use super::{
-    events::{Announcer, Event},
+    events::{Event, EventFilter},
     facts::Facts,
     gates::GatePatch,
     requests,
@@ -67,7 +67,7 @@ pub struct Writer {
     has_more: bool,
     applications: Applications,
     pods: Pods,
-    announcer: Announcer,
+    event_filter: EventFilter,
     outbox: Outbox,
 }
 
@@ -93,7 +93,7 @@ impl Writer {
             has_more: false,
             applications: Applications::default(),
             pods: Pods::default(),
-            announcer: Announcer::default(),
+            event_filter: EventFilter::default(),
             outbox: Outbox::default(),
         }
     }
@@ -166,7 +166,7 @@ impl Writer {
         match kind {
             Kind::Application => {
                 if !facts.state.applications.contains_key(key) {
-                    self.announcer.forget(key);
+                    self.event_filter.forget(key);
                 }
                 self.applications.next_write(key, facts, now - self.term?.began, &mut self.queue)
             }
@@ -202,7 +202,7 @@ impl Writer {
         match write {
             Write::Finalizers { before, .. } => self.applications.note_finalizers_written(key, &before),
             Write::Status { before, status } => {
-                for event in self.announcer.announce(key, &before, &status, now) {
+                for event in self.event_filter.events_for_status(key, &before, &status, now) {
                     self.outbox.add(event, &mut self.queue);
                 }
                 return match self.applications.note_status_tried(key) {
@@ -239,7 +239,8 @@ impl Writer {
         }
         match (write, code) {
             (Write::Event(_), _) => {
-                if !cause.contains("being terminated") && self.announcer.is_news(key.namespace(), "Event failed", now) {
+                if !cause.contains("being terminated") && self.event_filter.is_new(key.namespace(), "Event failed", now)
+                {
                     warn!(namespace = key.namespace(), "cannot record an Event: {cause}");
                 }
                 return (Duration::ZERO, false);
@@ -252,14 +253,14 @@ impl Writer {
             (Write::Gate(_), _) if was_refused => self.pods.note_refused(key),
             _ => {}
         }
-        if self.announcer.is_news(&key.to_string(), "write failed", now) {
+        if self.event_filter.is_new(&key.to_string(), "write failed", now) {
             warn!(object = %key, "cannot write, and will keep trying: {cause}");
         }
         (ERROR_PAUSE, true)
     }
 
     fn raise_unless_repeated(&mut self, event: Event) {
-        if self.announcer.is_news(&event.uid, &event.reason, Instant::now()) {
+        if self.event_filter.is_new(&event.uid, &event.reason, Instant::now()) {
             self.outbox.add(event, &mut self.queue);
         }
     }
