@@ -548,15 +548,42 @@ spec:
                           reason:
                             description: The subject in one word.
                             type: string
+                          rules:
+                            description: For `Overridden`, each rule that takes all
+                              of some member's traffic. At most 100 are listed.
+                            items:
+                              properties:
+                                destination:
+                                  description: The range that it is limited to, if
+                                    any.
+                                  nullable: true
+                                  type: string
+                                name:
+                                  description: The record's name on the CNF. Empty,
+                                    for a rule that has no record.
+                                  type: string
+                                source:
+                                  description: The range whose traffic it is for.
+                                  type: string
+                                table:
+                                  description: The routing table that it sends the
+                                    traffic to.
+                                  type: string
+                              required:
+                              - name
+                              - source
+                              - table
+                              type: object
+                            type: array
                         required:
                         - message
                         - reason
                         type: object
                       type: array
                     otherRecords:
-                      description: Rules that someone else has recorded on it. At
-                        most 50 are listed, and a confined application sees only those
-                        for its members.
+                      description: 'Rules that someone else has recorded on it. At
+                        most 50 are listed: those for its members, and on the CNF''s
+                        first three applications the rest that they may see.'
                       items:
                         properties:
                           destination:
@@ -564,7 +591,8 @@ spec:
                             nullable: true
                             type: string
                           name:
-                            description: The record's name on the CNF.
+                            description: The record's name on the CNF. Empty, for
+                              a rule that has no record.
                             type: string
                           source:
                             description: The range whose traffic it is for.
