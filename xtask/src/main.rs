@@ -149,7 +149,10 @@ fn main() {
         Task::Test { filter, .. } => {
             let filter = filter.unwrap_or_default();
             run(&mut cargo(&["test", "--locked", "--workspace", "--", &filter]));
-            run(&mut cargo(&["test", "--locked", "--workspace", "--test", "e2e", "--", &filter]));
+            // These tests spend most of their time waiting, so more run at once than there are cores.
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let threads = format!("--test-threads={}", (4 * cores).min(16));
+            run(&mut cargo(&["test", "--locked", "--workspace", "--test", "e2e", "--", &threads, &filter]));
             println!("Left out: the tests with a real kubelet and packets. As root, run `cargo xtask test --node`.");
         }
         Task::Soak { seed, minutes, binary } => {
