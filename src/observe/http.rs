@@ -46,10 +46,17 @@ impl FromStr for BindAddress {
 }
 
 impl BindAddress {
+    /// Nothing, if the endpoint is off.
+    pub async fn bind(&self) -> std::io::Result<Option<TcpListener>> {
+        if self.0.is_empty() {
+            return Ok(None);
+        }
+        TcpListener::bind(self.0.as_slice()).await.map(Some)
+    }
+
     /// Binds, and serves in the background.
     pub async fn serve(&self, routes: Router) -> std::io::Result<()> {
-        if !self.0.is_empty() {
-            let listener = TcpListener::bind(self.0.as_slice()).await?;
+        if let Some(listener) = self.bind().await? {
             tokio::spawn(server::serve(listener, MOST_CONNECTIONS, async |stream| Some(stream), routes));
         }
         Ok(())
