@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
+    ops::Range,
     time::{Duration, Instant},
 };
 
@@ -75,8 +76,8 @@ impl Progress {
         std::mem::take(&mut self.news)
     }
 
-    /// The addresses of which something is reported.
-    pub fn lacking(&self) -> impl Iterator<Item = Ipv4Addr> {
+    /// The addresses that are reported to lack rules, or to have met an obstacle.
+    pub fn reported_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
         self.report.lacking.keys().chain(self.obstacles.keys()).copied()
     }
 
@@ -287,7 +288,7 @@ impl Progress {
     }
 
     /// `answering` is the time through which the replica has been answering requests.
-    pub fn review(&mut self, rules: &RuleWork, answering: std::ops::Range<Instant>, desired: Desired, now: Instant) {
+    pub fn review(&mut self, rules: &RuleWork, answering: Range<Instant>, desired: Desired, now: Instant) {
         let shortest = if self.report.fault.is_some() { REVIEW_PERIOD_WHILE_FAILING } else { REVIEW_PERIOD };
         let period = (REVIEW_PERIOD_PER_ADDRESS * rules.backlog.len() as u32).clamp(shortest, LONGEST_REVIEW_PERIOD);
         self.review_at = now + period;
@@ -298,10 +299,7 @@ impl Progress {
         self.find_confirmable(&rules.backlog, desired);
         self.report_stale_rules(rules, desired, now);
         self.report_refused(rules, desired);
-        let is_serving = !rules.pacing.awaits_start_up && self.report.fault.is_none();
-        let load =
-            is_serving.then(|| review::load(&self.report, &rules.backlog, desired, answering.start, answering.end));
-        self.report_overload(load, now);
+        self.report_overload(rules, answering, desired, now);
     }
 
     fn report_stale_rules(&mut self, rules: &RuleWork, desired: Desired, now: Instant) {
@@ -324,10 +322,11 @@ impl Progress {
         self.report.refused = refused;
     }
 
-    fn report_overload(&mut self, load: Option<Load>, now: Instant) {
+    fn report_overload(&mut self, rules: &RuleWork, answering: Range<Instant>, desired: Desired, now: Instant) {
         let is_stated = self.report.advice.overload.is_some();
         let threshold = if is_stated { OVERLOADED_AFTER / 2 } else { OVERLOADED_AFTER };
-        let load = load.filter(|load| load.longest_wait >= threshold);
+        let is_serving = !rules.pacing.awaits_start_up && self.report.fault.is_none();
+        let load = review::load(&self.report, &rules.backlog, desired, answering, threshold).filter(|_| is_serving);
         match &load {
             None if !is_stated => return,
             None => info!("replica is no longer overloaded"),

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
+    ops::Range,
     time::{Duration, Instant},
 };
 
@@ -136,26 +137,31 @@ fn describe(obstacle: Obstacle, address: Ipv4Addr) -> Problem {
 /// How far the replica is behind.
 pub struct Load {
     pub backlog: Overload,
-    /// The longest that one pod's change has waited for its turn.
-    pub longest_wait: Duration,
-    /// The applications that have a pod whose change has waited for at least half of that.
+    /// The applications that have a pod whose change has waited at least half as long as the oldest.
     pub delayed: BTreeSet<Key>,
 }
 
-/// Only waiting between `from` and `until` counts: a replica that was away, or has yet to answer, is not under load.
-pub fn load(report: &Report, backlog: &Backlog, desired: Desired, from: Instant, until: Instant) -> Load {
+/// Nothing, unless some pod's change has waited for `threshold`. Only the time in which the replica was `answering`
+/// counts: one that was away, or has yet to answer, is not under load.
+pub fn load(
+    report: &Report,
+    backlog: &Backlog,
+    desired: Desired,
+    answering: Range<Instant>,
+    threshold: Duration,
+) -> Option<Load> {
     let is_held_back = |place| matches!(place, Place::Waiting(Wait::RemovalsToResume | Wait::Backoff));
     let entries = || backlog.entries().filter(|(_, entry)| !is_held_back(entry.place()));
     let waits = || {
         let of_pods = entries().filter(|(_, entry)| entry.cause.source == Source::Pod);
-        of_pods.map(|(address, entry)| (address, &entry.cause, until - entry.cause.since.max(from)))
+        of_pods.map(|(address, entry)| (address, &entry.cause, answering.end - entry.cause.since.max(answering.start)))
     };
-    let longest_wait = waits().map(|(.., wait)| wait).max().unwrap_or_default();
+    let longest_wait = waits().map(|(.., wait)| wait).max().filter(|&wait| wait >= threshold)?;
     let mut delayed = BTreeSet::new();
     for (address, cause, _) in waits().filter(|&(.., wait)| wait >= longest_wait / 2) {
         delayed.extend(desired.cnf.applications_of(address).chain(&cause.left).cloned());
     }
     let additions = entries().filter(|(address, _)| report.lacking.contains_key(address)).count();
     let removals = entries().count() - additions;
-    Load { backlog: Overload { additions, removals, oldest_seconds: longest_wait.as_secs() }, longest_wait, delayed }
+    Some(Load { backlog: Overload { additions, removals, oldest_seconds: longest_wait.as_secs() }, delayed })
 }

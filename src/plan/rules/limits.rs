@@ -115,6 +115,10 @@ impl Limits {
         self.is_counting
     }
 
+    pub fn counts(&self, address: Ipv4Addr) -> bool {
+        self.charges.contains_key(&address) || self.waiting.contains_key(&address)
+    }
+
     pub fn has_room_for_one_rule_each(&self, addresses: usize, size: &Size) -> bool {
         let is_within_namespace_limit = self.per_namespace == 0 || size.rules + addresses <= self.per_namespace;
         is_within_namespace_limit && size.longest_with(addresses) <= READABLE_ENTRIES

@@ -133,7 +133,9 @@ impl RulePlanner {
             counted.extend(cnf.addresses.keys().filter(|address| !changed.contains(address)));
         }
         let plan = self.plan(cnf);
-        let usages = counted.into_iter().chain(addresses).map(|address| plan.usage(address)).collect();
+        let is_counted = |&address: &Ipv4Addr| cnf.desire(address).is_some() || self.limits.counts(address);
+        let usages =
+            counted.into_iter().chain(addresses).filter(is_counted).map(|address| plan.usage(address)).collect();
         self.limits.update(usages, &self.observed.size)
     }
 

@@ -148,7 +148,7 @@ impl RuleWork {
         }
 
         let mut removed = std::mem::take(&mut self.removed);
-        let pending = self.backlog.entries().map(|(address, _)| address).chain(context.progress.lacking());
+        let pending = self.backlog.entries().map(|(address, _)| address).chain(context.progress.reported_addresses());
         let all: BTreeSet<_> =
             self.planner.addresses().chain(desired.cnf.addresses.keys().copied()).chain(pending).collect();
         let with_cause = |address| {

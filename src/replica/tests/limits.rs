@@ -103,7 +103,7 @@ fn at_the_limit_an_edit_may_change_ranges_but_not_add_to_them() {
 }
 
 #[test]
-fn a_pod_over_the_limit_does_not_keep_the_rules_of_its_addresss_last_owner() {
+fn a_pod_over_the_limit_does_not_keep_the_rules_that_it_inherits() {
     let mut bench = tenant_with(&[0, 1]);
     bench.want(2, true);
     bench.settle();

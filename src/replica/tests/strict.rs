@@ -248,6 +248,56 @@ impl Strict {
     }
 }
 
+fn pods(numbers: &[u32], applications: &[&'static str]) -> Happening {
+    Happening::Change(Change::Pods(numbers.into(), applications.into()))
+}
+
+fn edit(name: &'static str, listed: &str, excluded: &[&str]) -> Happening {
+    Happening::Change(Change::Edit(name, json!({"destinations": [listed], "excludedDestinations": excluded})))
+}
+
+// Each of these is a case that the property found and shrank.
+
+#[test]
+fn a_write_that_tears_its_record_is_made_again_under_another_name() {
+    Strict::new(File, 1, 4, false).go_through(vec![pods(&[0], &["web"]), Happening::IntoWrite(2), Happening::Cut]);
+}
+
+#[test]
+fn excluded_traffic_meets_no_rule() {
+    Strict::new(Uci, 1, 0, false).go_through(vec![edit("web", "0.0.0.0/1", &["0.0.0.0/2"]), pods(&[0], &["web"])]);
+}
+
+#[test]
+fn a_refused_edit_keeps_its_rules_over_a_restart_beside_another_application() {
+    Strict::new(Uci, 1, 0, false).go_through(vec![
+        pods(&[0], &["db", "api"]),
+        edit("db", "0.0.0.0/2", &["0.0.0.0/1"]),
+        Happening::Work(7),
+        edit("api", "192.0.0.0/2", &[]),
+        Happening::Crash,
+    ]);
+}
+
+#[test]
+fn a_gate_stays_shut_while_an_inherited_rule_is_being_deleted() {
+    Strict::new(Uci, 1, 0, false).go_through(vec![
+        pods(&[2, 3], &["db"]),
+        Happening::Work(6),
+        pods(&[4], &["api"]),
+        pods(&[2], &[]),
+        pods(&[0, 1], &["web"]),
+        Happening::Work(17),
+        Happening::IntoWrite(0),
+        pods(&[2], &["api"]),
+    ]);
+}
+
+#[test]
+fn a_stale_pod_at_the_replicas_own_address_gets_no_rule() {
+    Strict::new(Uci, 1, 0, false).go_through(vec![pods(&[OWN], &["api"])]);
+}
+
 proptest! {
     #![proptest_config(config())]
 
