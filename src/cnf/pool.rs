@@ -14,7 +14,7 @@ use rustls::ClientConfig;
 
 use super::Error;
 
-/// Three for the parts of a reading, and one for a pulse beside them.
+/// Three for the parts of a reading, and one for a quick check beside them.
 const CONNECTIONS: usize = 4;
 const REST_MILLIS: u64 = 50;
 /// The CNF closes a connection that has been idle for 20 s.

@@ -1,7 +1,7 @@
 //! Which pods are steered.
 
 use lab::{
-    cnf::{KERNEL, Options, ROUTES},
+    cnf::{KERNEL, Options, ROUTE_RECORDS, ROUTES},
     ip, pod_path,
 };
 use serde_json::json;
@@ -15,8 +15,11 @@ fn a_new_pod_costs_one_post_and_nothing_before_it() {
     cnf.take_requests();
     site.pod("new", 99);
     cnf.steers((0..50).chain([99]));
-    // The pulse goes by its own clock, on a connection of its own.
-    let requests = cnf.take_requests().into_iter().filter(|request| ![ROUTES, KERNEL].contains(&request.path.as_str()));
+    // The quick check goes by its own clock, and so does the look at the routes' records that follows it.
+    let requests = cnf
+        .take_requests()
+        .into_iter()
+        .filter(|request| ![ROUTES, ROUTE_RECORDS, KERNEL].contains(&request.path.as_str()));
     assert_eq!(requests.map(|request| request.method).collect::<Vec<_>>(), ["POST"]);
     controller.logs(&format!("application=default/web replica=default/{} addresses={}", cnf.pod, ip(99)));
 }
