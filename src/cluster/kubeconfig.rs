@@ -134,10 +134,17 @@ pub fn config(kubeconfig: &Kubeconfig, name: &str) -> anyhow::Result<Config> {
         false => format!("{}://{server}", if is_secure { "https" } else { "http" }),
     };
     let mut config = Config::new(url.parse().context("the cluster's server is no URL")?);
-    // Like kubectl, send no credentials in the clear.
-    if config.cluster_url.scheme_str() == Some("https") {
-        config.auth_info = user;
-    }
+    config.auth_info = match config.cluster_url.scheme_str() {
+        Some("https") => user,
+        // Like kubectl, send no credentials in the clear, but still act as whom the user impersonates.
+        _ => AuthInfo {
+            impersonate: user.impersonate,
+            impersonate_uid: user.impersonate_uid,
+            impersonate_groups: user.impersonate_groups,
+            impersonate_user_extra: user.impersonate_user_extra,
+            ..AuthInfo::default()
+        },
+    };
     config.proxy_url = proxy::choose(cluster.proxy_url.as_deref(), &config.cluster_url, environment)?;
     config.default_namespace = context.namespace.clone().unwrap_or(config.default_namespace);
     // The namespace goes into each URL's path.
@@ -217,10 +224,11 @@ users: [{name: odd, user: {as-groups: Zq7secret}}]"]);
         for (server, is_sent) in [("https://a", true), ("HTTPS://a", true), ("http://a", false), ("a:8001", false)] {
             let kubeconfig = read(&[&format!(
                 "contexts:\n{}- {{name: it, context: {{cluster: c, user: u}}}}\n\
-                 clusters: [{{name: c, cluster: {{server: '{server}'}}}}]\nusers: [{{name: u, user: {{token: t}}}}]",
+                 clusters: [{{name: c, cluster: {{server: '{server}'}}}}]\nusers: [{{name: u, user: {{token: t, as: me}}}}]",
                 "# - name: retired\n".repeat(200)
             )]);
-            assert_eq!(config(&kubeconfig, "it").unwrap().auth_info.token.is_some(), is_sent, "{server}");
+            let user = config(&kubeconfig, "it").unwrap().auth_info;
+            assert_eq!((user.token.is_some(), user.impersonate.as_deref()), (is_sent, Some("me")), "{server}");
         }
     }
 }

@@ -14,7 +14,7 @@ use super::{
     health::{self, Health},
     kind::{Kind, Target},
     preview::Preview,
-    settle::{self, Awaited, Expectations, OTHER_KINDS_DELAY, ROUTES_DELAY},
+    settle::{self, Awaited, Expectations, OTHER_KINDS_DELAY, ROUTES_DELAY, STATUS_DELAY},
     write::Writer,
 };
 use crate::{
@@ -101,7 +101,7 @@ impl Apply {
         let stale = self.stale_of(visit, Some(Kind::all_that_steer)).await?;
         let mut edits = std::mem::take(&mut preview.edits);
         edits.extend(effect::removals(&stale));
-        let effect = effect::of(visit, &edits).await?;
+        let effect = effect::harm_of(visit, &edits).await?;
         let harms = effect.harms(preview.changes_routes);
         if !harms.is_empty() {
             let remedy = "correct the input, or give --allow-unsteering if it is meant";
@@ -119,9 +119,7 @@ impl Apply {
         // A change to upstream's resources can empty any application's table.
         let doubts_all = self.is_staged && preview.changes_routes;
         if doubts_all || !effect.in_doubt.is_empty() {
-            let healths =
-                health::read_all(visit, &effect.in_doubt.iter().map(Key::namespace).collect(), Health::of).await?;
-            let steering = healths.into_iter().filter(|(_, health)| health.is_steering()).map(|(key, _)| key);
+            let steering = steering(visit, &effect.in_doubt).await?.into_iter();
             watched.extend(steering.filter(|key| doubts_all || effect.in_doubt.contains(key)));
         }
         Ok(watched)
@@ -159,7 +157,7 @@ impl Apply {
         let grace = match preview.others.is_empty() {
             // A controller with other flags may allow what this one refuses.
             _ if writes.changed_controller => Duration::MAX,
-            true => Duration::ZERO,
+            true => STATUS_DELAY,
             false => OTHER_KINDS_DELAY,
         };
         let routes_grace = if preview.changes_routes { ROUTES_DELAY } else { Duration::ZERO };
@@ -176,15 +174,17 @@ impl Apply {
         if checks.pruning {
             settle::pods_have_moved(visit, stale, &applications).await?;
         }
+        let changes_routes = !self.allow_unsteering && stale.iter().any(|target| target.kind.may_route());
+        let watched =
+            if changes_routes && self.is_staged { steering(visit, &BTreeSet::new()).await? } else { BTreeSet::new() };
         delete::remove(visit, stale).await?;
         if self.allow_unsteering {
             return Ok(());
         }
         // A renamed application loses to its older self, so its table may be named by a rule, and be listed, only now.
-        let changes_routes = stale.iter().any(|target| target.kind.may_route());
         if changes_routes || stale.iter().any(|target| target.kind.is_application()) {
             applications.iter_mut().for_each(|application| application.was_routed = false);
-            tokio::time::sleep(if changes_routes { ROUTES_DELAY } else { Duration::from_secs(1) }).await;
+            tokio::time::sleep(if changes_routes { ROUTES_DELAY } else { STATUS_DELAY }).await;
             let expected = Expectations {
                 needs_routes: true,
                 watched: &checks.watched,
@@ -193,7 +193,7 @@ impl Apply {
             };
             settle::in_sync(visit, &applications, &expected).await?;
         }
-        Ok(())
+        settle::watch(visit, &watched, Duration::ZERO).await
     }
 
     /// What `--prune` removes.
@@ -213,6 +213,12 @@ impl Apply {
         };
         visit.persist(find).await
     }
+}
+
+/// The applications that steer some pod. A user who may not list them all looks in the namespaces of `near`.
+async fn steering(visit: &Visit<'_>, near: &BTreeSet<Key>) -> Result<BTreeSet<Key>, Fault> {
+    let healths = health::read_all(visit, &near.iter().map(Key::namespace).collect(), Health::of).await?;
+    Ok(healths.into_iter().filter(|(_, health)| health.is_steering()).map(|(key, _)| key).collect())
 }
 
 /// The annotation `UNCHECKED` of each object, by position. It is written with the change and taken off once the check

@@ -222,14 +222,20 @@ impl Comparison {
     }
 
     fn missing_route(&self, index: &Index, application: &Key) -> Option<String> {
+        let traffic = placement(index, application)?.traffic()?;
+        self.routes(index, application)?.iter().find_map(|routes| health::missing_route(routes, traffic))
+    }
+
+    /// Each ready replica's routes in the application's table, if they are known.
+    fn routes(&self, index: &Index, application: &Key) -> Option<&BTreeSet<Vec<Ipv4Net>>> {
         let placement = placement(index, application)?;
-        let (cnf, traffic) = (placement.cnf()?, placement.traffic()?);
-        let mut replicas = self.survey.routes.get(&(cnf.clone(), traffic.table))?.iter();
-        replicas.find_map(|routes| health::missing_route(routes, traffic))
+        self.survey.routes.get(&(placement.cnf()?.clone(), placement.traffic()?.table))
     }
 
     fn find_harms(&mut self, is_certain: bool) {
+        self.effect.lacks_facts = !self.survey.knows_flags();
         for (key, tally) in &self.touched {
+            self.effect.lacks_facts |= tally.steered_after > 0 && self.routes(&self.after, key).is_none();
             if !is_certain {
                 self.effect.in_doubt.insert(key.clone());
             } else if tally.steered_after == 0 && tally.losing > 0 {

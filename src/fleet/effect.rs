@@ -10,7 +10,7 @@ use super::{
     fault::Fault,
     kind::Target,
     link::Link,
-    survey::{Edit, Survey},
+    survey::{Edit, Reach, Survey},
 };
 use crate::{
     model::Key,
@@ -39,6 +39,8 @@ pub struct Effect {
     pub(super) unrouted: Vec<String>,
     /// The applications that the change touches, if the user may not see enough to tell what it does to them.
     pub(super) in_doubt: BTreeSet<Key>,
+    /// Whether no status that was read reports the controller's flags, or the routes of a table that pods would use.
+    pub(super) lacks_facts: bool,
 }
 
 #[derive(Default)]
@@ -100,13 +102,29 @@ pub(super) fn removals(targets: &[Target]) -> impl Iterator<Item = Edit> {
 }
 
 pub(super) async fn of(visit: &Visit<'_>, edits: &[Edit]) -> Result<Effect, Fault> {
+    within(visit, edits, Reach::Site).await
+}
+
+/// Exact only as to harm. Another namespace's application can save a pod from an edit, but not make the edit harmful, so
+/// the rest of the site is read only if the edited namespaces show harm or do not know the flags and routes.
+pub(super) async fn harm_of(visit: &Visit<'_>, edits: &[Edit]) -> Result<Effect, Fault> {
+    if edits.iter().all(|edit| edit.target.kind.is_application()) {
+        let effect = within(visit, edits, Reach::EditedNamespaces).await?;
+        if effect.harms(false).is_empty() && !effect.lacks_facts {
+            return Ok(effect);
+        }
+    }
+    of(visit, edits).await
+}
+
+async fn within(visit: &Visit<'_>, edits: &[Edit], reach: Reach) -> Result<Effect, Fault> {
     if edits.is_empty() {
         return Ok(Effect::default());
     }
     let bytes: usize = edits.iter().filter_map(|edit| edit.after).map(Stored::length).sum();
     let measure = async |link: Link<'_>| {
         let _turn = SURVEYS.acquire_many(MOST_SURVEYS.min(1 + bytes / SURVEY_BYTES) as u32).await;
-        let (survey, changes) = Survey::read(link, visit.spool, edits).await?;
+        let (survey, changes) = Survey::read(link, visit.spool, edits, reach).await?;
         Comparison::new(survey, changes).effect(link).await
     };
     // Boxed, or every site would carry the room for it from the start.

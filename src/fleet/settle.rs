@@ -26,7 +26,8 @@ pub const UNDO: &str = "undo the change there, or give --allow-unsteering if it 
 pub const OTHER_KINDS_DELAY: Duration = Duration::from_secs(3);
 /// How long upstream's manager may take to write a route, and the controller to read it.
 pub const ROUTES_DELAY: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_secs(1);
+/// How long status may take to follow a change that raises no generation.
+pub const STATUS_DELAY: Duration = Duration::from_secs(1);
 /// Only another change mends these.
 const LASTING: [Reason; 7] = [
     Reason::InvalidSpec,
@@ -97,7 +98,9 @@ fn judge(
     let has_reason = |reason: &Reason| ready.is_some_and(|ready| reason.is(&ready.reason));
     let fail_after = |grace, cause| Err(if waited >= grace { Fault::Final(cause) } else { Fault::Pending(cause) });
     let has_lost_pods = expected.watched.contains(&awaited.key) && health.pods == 0;
-    if LASTING.iter().any(has_reason) {
+    // A label that gives the purpose raises no generation, so `NoPurpose` may be from before it.
+    let is_outdated = has_reason(&Reason::NoPurpose) && stored.clone().project().purpose().is_some();
+    if LASTING.iter().any(has_reason) && !is_outdated {
         fail_after(expected.grace, message)
     } else if has_lost_pods && (state == State::InSync || has_reason(&Reason::NoCnf)) {
         fail_after(expected.grace, format!("it had pods, and now steers none ({message}); {UNDO}"))
@@ -120,7 +123,7 @@ pub async fn watch(visit: &Visit<'_>, watched: &BTreeSet<Key>, delay: Duration) 
     if watched.is_empty() {
         return Ok(());
     }
-    tokio::time::sleep(delay.max(POLL)).await;
+    tokio::time::sleep(delay).await;
     let healths = health::read_all(visit, &watched.iter().map(Key::namespace).collect(), Health::of).await?;
     let Some((key, health)) = healths.iter().find(|(key, it)| watched.contains(key) && !it.is_steering()) else {
         return Ok(());

@@ -27,6 +27,13 @@ pub struct Edit {
     pub after: Option<Stored>,
 }
 
+/// Which applications a survey reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    EditedNamespaces,
+    Site,
+}
+
 /// Edits as the index takes them. Pods are kept apart, since they pass through the index one at a time.
 #[derive(Default)]
 pub struct Changes {
@@ -40,6 +47,7 @@ pub struct Changes {
 pub struct Survey {
     applications: BTreeMap<Key, Application>,
     cnfs: BTreeMap<Key, Deployment>,
+    /// Empty, if no application needs them or the user may not list them.
     namespaces: BTreeMap<Key, Labels>,
     /// Nothing, if no application needs them or the user may not list them.
     nodes: Option<BTreeMap<Key, Labels>>,
@@ -56,20 +64,22 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn read(link: Link<'_>, spool: &Spool, edits: &[Edit]) -> Result<(Self, Changes), Fault> {
+    pub async fn read(link: Link<'_>, spool: &Spool, edits: &[Edit], reach: Reach) -> Result<(Self, Changes), Fault> {
         let mut survey = Self::default();
         let homes: BTreeSet<_> =
             edits.iter().map(|edit| edit.target.namespace(link)).filter(|it| !it.is_empty()).collect();
-        survey.read_applications(link, &homes).await?;
+        survey.read_applications(link, &homes, reach).await?;
         let sees_cnfs = survey.read_cnfs(link, &homes).await?;
-        let add = |object: slim::Namespace| {
-            survey.namespaces.insert(slim::key(&object), object.project());
-            Ok(())
-        };
-        survey.hides_namespaces = !link.each_if_allowed("/api/v1/namespaces", add).await?;
         let changes = survey.changes(link, spool, edits)?;
         if !sees_cnfs {
             survey.assume_cnfs(&changes);
+        }
+        if survey.all_applications(&changes).any(|it| it.scope().is_some_and(|scope| scope.namespaces.is_some())) {
+            let add = |object: slim::Namespace| {
+                survey.namespaces.insert(slim::key(&object), object.project());
+                Ok(())
+            };
+            survey.hides_namespaces = !link.each_if_allowed("/api/v1/namespaces", add).await?;
         }
         if survey.all_applications(&changes).any(|it| it.scope().is_some_and(|scope| scope.nodes.is_some())) {
             let mut nodes = BTreeMap::new();
@@ -83,14 +93,14 @@ impl Survey {
         Ok((survey, changes))
     }
 
-    async fn read_applications(&mut self, link: Link<'_>, homes: &BTreeSet<&str>) -> Result<(), Fault> {
+    async fn read_applications(&mut self, link: Link<'_>, homes: &BTreeSet<&str>, reach: Reach) -> Result<(), Fault> {
         let mut add = |object: slim::Application| {
             self.learn_from_status(&object);
             self.applications.insert(slim::key(&object), object.project());
             Ok(())
         };
         let kind = Kind::application();
-        if !link.each_if_allowed(&kind.path(None), &mut add).await? {
+        if reach == Reach::EditedNamespaces || !link.each_if_allowed(&kind.path(None), &mut add).await? {
             for home in homes {
                 link.each_if_allowed(&kind.path(Some(home)), &mut add).await?;
             }

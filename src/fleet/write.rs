@@ -184,6 +184,7 @@ impl Writer<'_, '_> {
                 if secret::is_secret(&manifest.kind) {
                     status.message = secret::redact(&status.message, &parse(&manifest.json)?);
                 }
+                status.message = without_patterns(&status.message);
                 Err(kube::Error::Api(status.boxed()).into())
             }
         }
@@ -204,6 +205,26 @@ impl Writer<'_, '_> {
     }
 }
 
+/// The server describes a bad name or label in words, and then adds the regular expression that it used.
+fn without_patterns(message: &str) -> String {
+    let mut parts = message.split("regex used for validation is '");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.split_once("')").map_or("", |(_, after)| after));
+    rest.fold(first.into(), |words: String, after| format!("{}){after}", words.trim_end_matches([',', ' '])))
+}
+
 pub fn parse(json: &[u8]) -> Result<Value, Fault> {
     Ok(Value::Object(serde_json::from_slice(json)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_refusal_keeps_its_words_and_loses_its_patterns() {
+        let refusal = "[a: bad (e.g. 'x', regex used for validation is '[a-z]([-a-z]*)?'), b: bad (e.g. 'y',  regex used for \
+                       validation is '(a)?')]";
+        assert_eq!(without_patterns(refusal), "[a: bad (e.g. 'x'), b: bad (e.g. 'y')]");
+    }
 }

@@ -42,7 +42,9 @@ fn nothing_is_written_where_an_application_would_lose_its_pods() {
     for faulty in [purpose, lab::manifest_of_pod("web-1", 1, &changes), shop(json!({}))] {
         says(&exits(1, &site, "apply", &[faulty]), &["would steer no pod, which unsteers 1 pod"]);
     }
-    // An application may be emptied while another steers its pods.
+    // An application may be emptied while another steers its pods, from its own namespace or any other.
+    site.app_with("over", json!({"spec": {"appNamespace": "edge-2"}}));
+    exits(0, &site, "apply --context=edge-2", &typo);
     exits(0, &site, "apply", &[application("web", "wbe"), application("heir", "web")]);
     cnf.never_dropped(1..=5);
     exits(0, &site, "apply --context=edge-3 --allow-unsteering", &typo);
@@ -153,6 +155,17 @@ fn each_site_has_its_own_input_and_a_lasting_fault_is_not_waited_for() {
     assert!(apply().succeeds().contains("a: note: SdewanApplication web: spec.cnfPort has no effect"));
     let stored = ["a/web", "b/web"].map(|name| site.get(&app_path(name)).unwrap()["spec"]["destinations"][0].clone());
     assert_eq!(stored, ["10.0.0.0/8", "10.20.0.0/16"]);
+
+    let mut nameless = manifest_of_app("nameless", &json!({"metadata": {"labels": null}}));
+    says(&exits(1, &site, "apply", &[nameless.clone()]), &["No CNF is named"]);
+    nameless["metadata"]["labels"] = json!({"sdewanPurpose": "cnf1"});
+    exits(0, &site, "apply", &[nameless]);
+
+    site.pod_with("done", 4, json!({"status": {"phase": "Succeeded"}}));
+    assert_eq!(site.status_says("web", "Finished")["selectedPods"], 2);
+    for table in [site.kubectl(&["get", "sdapp/web", "-n=default"]), site.cli(&["status", "web", "-n=default"])] {
+        assert!(!table.succeeds().contains("1/2"));
+    }
 
     let waits = manifest_of_app("waits", &json!({"spec": {"cnfPurpose": "coming"}}));
     let refused = manifest_of_app("refused", &json!({"spec": {"routingTable": 7}}));

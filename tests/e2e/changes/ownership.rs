@@ -31,6 +31,10 @@ fn an_applications_spec_is_the_inputs_whoever_wrote_it_before() {
         assert_eq!(spec(), web[0]["spec"], "{command}");
         exits(0, &site, "diff", &web);
     }
+    let ipv6 = r#"{"spec": {"destinations": ["2001:db8:1234:5678::/64"]}}"#;
+    assert!(
+        !site.kubectl(&["patch", "sdapp/web", "--type=merge", "-p", ipv6]).fails_with("IPv4 range").contains("[0-9]")
+    );
     for every_pod in [json!({}), json!({"matchLabels": {}})] {
         let mut wide = web[0].clone();
         wide["spec"]["podSelector"] = every_pod;
