@@ -211,7 +211,7 @@ impl Apply {
             };
             group.stale(visit, link, kinds, self.input.of(visit.site)).await
         };
-        visit.persist(find).await
+        visit.with_retries(find).await
     }
 }
 

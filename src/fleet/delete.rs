@@ -27,7 +27,7 @@ pub enum Objects {
 
 impl Delete {
     pub async fn on(&self, visit: &Visit<'_>) -> Result<String, Fault> {
-        let targets = visit.persist(async |link| self.targets(visit, link).await).await?;
+        let targets = visit.with_retries(async |link| self.targets(visit, link).await).await?;
         let is_kept = |target: &Target| target.kind.is_crd() || self.keep_namespaces && target.kind.is_namespace();
         let (kept, targets): (Vec<_>, Vec<_>) = targets.into_iter().partition(is_kept);
         let done = if self.dry_run {
@@ -45,7 +45,7 @@ impl Delete {
         Ok(joined(kept.iter().map(why_kept).chain([done.unwrap_or("nothing to delete".into())]), "\n"))
     }
 
-    /// In the order in which they were applied.
+    /// The objects to delete, in the order in which they were applied.
     async fn targets(&self, visit: &Visit<'_>, link: Link<'_>) -> Result<Vec<Target>, Fault> {
         let manifests = match &self.objects {
             Objects::Manifests(input) => input.of(visit.site),
@@ -76,7 +76,7 @@ async fn preview(visit: &Visit<'_>, targets: Vec<Target>) -> Result<Option<Strin
     Ok(Some(joined(present.iter().map(line).chain(effect.lines()), "\n")))
 }
 
-/// How many were there.
+/// Deletes the targets, last first, and returns how many existed.
 pub(super) async fn remove(visit: &Visit<'_>, targets: &[Target]) -> Result<usize, Fault> {
     let (mut deleted, mut leaving) = (0, Vec::new());
     for target in targets.iter().rev() {
@@ -91,20 +91,20 @@ pub(super) async fn remove(visit: &Visit<'_>, targets: &[Target]) -> Result<usiz
     Ok(deleted)
 }
 
-/// Whether it was there.
+/// Returns whether the target existed.
 async fn delete(visit: &Visit<'_>, target: &Target, params: DeleteParams) -> Result<bool, Fault> {
     let delete = async |link: Link<'_>| {
         let outcome = link.send(target.collection(link).delete(&target.name, &params)?, |_| Ok(())).await;
         Ok(found(outcome).map_err(|failure| Fault::from(failure).about(target))?.is_some())
     };
-    visit.persist(delete).await
+    visit.with_retries(delete).await
 }
 
 async fn wait_for(visit: &Visit<'_>, applications: impl IntoIterator<Item = &Target>) -> Result<(), Fault> {
     for target in applications {
         let is_gone = async |link: Link<'_>| {
             let Some(found) = found(link.get::<slim::Application>(&target.path(link)).await)? else { return Ok(()) };
-            visit.has_controller(link).await?;
+            visit.check_controller(link).await?;
             let message = found.status().filter(|it| it.state == State::Deleting).and_then(|it| it.message.as_deref());
             match found.metadata.deletion_timestamp {
                 Some(_) => Err(Fault::Pending(
@@ -113,7 +113,7 @@ async fn wait_for(visit: &Visit<'_>, applications: impl IntoIterator<Item = &Tar
                 None => Err(Fault::Final("it was created again meanwhile; stop what applies it".into())),
             }
         };
-        visit.persist(async |link| is_gone(link).await.map_err(|fault| fault.about(target))).await?;
+        visit.with_retries(async |link| is_gone(link).await.map_err(|fault| fault.about(target))).await?;
     }
     Ok(())
 }

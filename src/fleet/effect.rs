@@ -128,5 +128,5 @@ async fn within(visit: &Visit<'_>, edits: &[Edit], reach: Reach) -> Result<Effec
         Comparison::new(survey, changes).effect(link).await
     };
     // Boxed, or every site would carry the room for it from the start.
-    Box::pin(visit.persist(measure)).await
+    Box::pin(visit.with_retries(measure)).await
 }

@@ -1,4 +1,4 @@
-//! Whether trying again can help.
+//! A site's errors, sorted by whether trying again can help.
 
 use crate::{cluster::client, text};
 
@@ -6,7 +6,7 @@ use crate::{cluster::client, text};
 pub enum Fault {
     #[error("unreachable: {0}")]
     Unreachable(String),
-    /// The site answers, and is not there yet.
+    /// The site answers, but what is awaited has not happened yet.
     #[error("{0}")]
     Pending(String),
     #[error("{0}")]

@@ -26,7 +26,7 @@ enum Step {
     Item(usize),
 }
 
-/// Nothing for a value that is shown whole. A list is opened only if either version is long.
+/// A value's fields or items, or `None` if the value is shown whole. A list is split only if either version is long.
 fn children(json: Option<&str>, is_long: bool) -> Option<BTreeMap<Step, &str>> {
     let Some(json) = json else { return Some(BTreeMap::new()) };
     if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) {
@@ -53,7 +53,7 @@ fn walk(path: &str, before: Option<&str>, after: Option<&str>, show: &mut impl F
         }
         return;
     }
-    // Of long values, the part where they begin to differ.
+    // Long values are shown from just before the place where they begin to differ.
     let same = before.unwrap_or("").bytes().zip(after.unwrap_or("").bytes()).take_while(|(a, b)| a == b).count();
     let shown = |json: &str| match json.floor_char_boundary(same.saturating_sub(40)) {
         start if is_long && start > 0 => format!("...{}", excerpt(&json[start..], MOST_VALUE_BYTES)),

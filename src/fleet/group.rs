@@ -168,7 +168,7 @@ impl Group {
                     }
                 }
             }
-            if !listed.as_ref().is_err_and(Failure::is_of_conversion) {
+            if !listed.as_ref().is_err_and(Failure::is_conversion_fault) {
                 break;
             }
         }
@@ -176,7 +176,7 @@ impl Group {
             Err(failure) if failure.is(404) => Ok(Vec::new()),
             // Few users may list every kind.
             Err(failure) if (failure.is(403) || failure.is(405)) && !is_application => Ok(Vec::new()),
-            Err(failure) if failure.is_of_conversion() && !is_application => {
+            Err(failure) if failure.is_conversion_fault() && !is_application => {
                 visit.warn(format!("any {name} of the group is passed over"), Fault::from(failure).to_string());
                 Ok(Vec::new())
             }

@@ -88,7 +88,7 @@ pub async fn read_all<T>(
         }
         Ok(all)
     };
-    visit.persist(list).await
+    visit.with_retries(list).await
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub struct Kind {
 #[derive(Clone)]
 pub struct Target {
     pub kind: Rc<Kind>,
-    /// Nothing for the context's, and for a kind that has none.
+    /// `None` for an object in the context's namespace, and for one of a cluster-wide kind.
     pub namespace: Option<ArcStr>,
     pub name: ArcStr,
 }
@@ -34,7 +34,7 @@ fn root(group: &str, version: &str) -> String {
     if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") }
 }
 
-/// Without subresources.
+/// The resources of one API version, without subresources.
 async fn served(link: Link<'_>, group: &str, version: &str) -> Result<Vec<APIResource>, Failure> {
     let list = found(link.get::<APIResourceList>(&root(group, version)).await)?.unwrap_or_default();
     Ok(list.resources.into_iter().filter(|resource| !resource.name.contains('/')).collect())
@@ -129,7 +129,7 @@ impl Kind {
         self.gvk.group == SdewanApplication::group(&()) && !self.is_application()
     }
 
-    /// Of its objects in one namespace, or in all.
+    /// The URL path of the kind's objects in one namespace, or in all.
     pub fn path(&self, namespace: Option<&str>) -> String {
         let within = namespace.filter(|_| self.namespaced).map_or(String::new(), |it| format!("/namespaces/{it}"));
         format!("{}{within}/{}", root(&self.gvk.group, &self.gvk.version), self.plural)
@@ -137,7 +137,7 @@ impl Kind {
 }
 
 impl Target {
-    /// Empty for a kind that has none.
+    /// The object's namespace, which is empty for a cluster-wide kind.
     pub fn namespace<'a>(&'a self, link: Link<'a>) -> &'a str {
         if self.kind.namespaced { self.namespace.as_deref().unwrap_or(link.client.default_namespace()) } else { "" }
     }

@@ -36,8 +36,8 @@ pub struct Link<'a> {
     pub client: &'a Client,
     /// How long the site may stay silent, or go on saying that it is busy.
     pub patience: Duration,
-    /// Told why a request is put off.
-    pub put_off: &'a dyn Fn(&str),
+    /// Called with the cause when a request has to wait.
+    pub on_wait: &'a dyn Fn(&str),
 }
 
 /// The server's refusal, which a caller may expect, or any other fault.
@@ -51,8 +51,8 @@ impl Failure {
         matches!(self, Self::Refused(status) if status.code == code)
     }
 
-    /// The server says so with a 500, or with a 429 while its cache of the kind cannot be filled.
-    pub fn is_of_conversion(&self) -> bool {
+    /// Whether a conversion webhook is down. The server says so with a 500, or with a 429 while it cannot fill its cache.
+    pub fn is_conversion_fault(&self) -> bool {
         matches!(self, Self::Refused(status) if status.message.contains(CONVERSION_FAULT))
     }
 }
@@ -72,7 +72,7 @@ impl<T: Into<Fault> + std::error::Error> From<T> for Failure {
     }
 }
 
-/// Nothing, where the server has no such thing.
+/// Turns a 404 into `None`.
 pub fn found<T>(outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match outcome {
         Err(failure) if failure.is(404) => Ok(None),
@@ -88,9 +88,9 @@ struct Page<'a> {
 }
 
 impl<'a> Link<'a> {
-    /// One that tells nobody when it waits.
+    /// A link that reports no waits.
     pub fn quiet(client: &'a Client, patience: Duration) -> Self {
-        Self { client, patience, put_off: &|_| {} }
+        Self { client, patience, on_wait: &|_| {} }
     }
 
     /// `read` takes what is needed from the reply, which is then let go. `Client::request` would need a copy of the body
@@ -102,7 +102,7 @@ impl<'a> Link<'a> {
     ) -> Result<T, Failure> {
         let (head, mut body) = self.response(request.map(|body| Body::from(body.into()))).await?.into_parts();
         let (mut reply, mut turn) = (Vec::new(), None);
-        while let Some(frame) = self.in_time(body.frame()).await? {
+        while let Some(frame) = self.with_timeout(body.frame()).await? {
             reply.extend_from_slice(&frame?.into_data().unwrap_or_default());
             if reply.len() > MOST_REPLY_BYTES {
                 return Err(Fault::Final(format!("a reply is over {} MiB", MOST_REPLY_BYTES >> 20)).into());
@@ -126,6 +126,7 @@ impl<'a> Link<'a> {
         self.send(request, |reply| Ok(serde_json::from_slice(reply)?)).await
     }
 
+    /// Lists the path a page at a time, and calls `take` with each object.
     pub async fn each<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -138,7 +139,7 @@ impl<'a> Link<'a> {
         .await
     }
 
-    /// False if the user may not list it. A kind that the site lacks has no objects.
+    /// Like `each`, but returns false if the user may not list the path. A kind that the site lacks has no objects.
     pub async fn each_if_allowed<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -178,34 +179,34 @@ impl<'a> Link<'a> {
         let (mut response, mut patience) = (Box::pin(self.client.send(request)), self.patience);
         loop {
             let pause = tokio::select! {
-                response = self.in_time(&mut response) => return Ok(response??),
+                response = self.with_timeout(&mut response) => return Ok(response??),
                 Some(pause) = pauses.recv() => pause,
             };
             let busy = format!("the server is busy, and asks for a pause of {pause:.0?}");
-            (self.put_off)(&busy);
+            (self.on_wait)(&busy);
             patience = patience.checked_sub(pause).ok_or(Fault::Pending(busy))?;
             sleep(pause).await;
         }
     }
 
-    async fn in_time<T>(&self, answer: impl Future<Output = T>) -> Result<T, Fault> {
+    async fn with_timeout<T>(&self, answer: impl Future<Output = T>) -> Result<T, Fault> {
         tokio::select! {
             biased;
             answer = answer => Ok(answer),
             () = sleep(self.patience) => Err(Fault::Unreachable(format!("no answer in {:?}", self.patience))),
-            fault = self.until_dead() => Err(fault),
+            fault = self.until_unreachable() => Err(fault),
         }
     }
 
-    /// A policy webhook can hold a request for a minute. A site that is only slow still answers another, if only to
-    /// refuse it.
-    pub async fn until_dead(&self) -> Fault {
+    /// Returns once the server stops answering a probe. A slow request proves nothing, since a policy webhook can hold
+    /// one for a minute.
+    pub async fn until_unreachable(&self) -> Fault {
         loop {
             sleep(PROBE_AFTER).await;
             let mut probe = Request::new(Body::empty());
             *probe.uri_mut() = Uri::from_static("/livez");
             match timeout(PROBE_PATIENCE, Box::pin(self.client.send(probe))).await {
-                Ok(Ok(_)) => (self.put_off)("the server is slow to answer"),
+                Ok(Ok(_)) => (self.on_wait)("the server is slow to answer"),
                 Ok(Err(error)) => return error.into(),
                 Err(_) => return Fault::Unreachable("no answer in time".into()),
             }

@@ -39,7 +39,7 @@ pub struct Manifest {
     pub place: String,
     pub kind: GroupVersionKind,
     pub name: ArcStr,
-    /// Its own, or the one that `-n` gives.
+    /// The object's own namespace, or the one that `-n` gives.
     pub namespace: Option<ArcStr>,
     /// As text, since a parsed object can take a hundred times the room.
     pub json: Bytes,
@@ -55,7 +55,7 @@ impl fmt::Display for Manifest {
     }
 }
 
-/// These all end up in a URL's path.
+/// The text at `pointer`. It goes into a URL's path, so it may hold only letters, digits and the `allowed` marks.
 fn word(object: &Value, pointer: &str, allowed: &str) -> Result<Option<String>, String> {
     let field = pointer[1..].replace('/', ".");
     let is_sound = |text: &str| {
@@ -70,7 +70,7 @@ fn word(object: &Value, pointer: &str, allowed: &str) -> Result<Option<String>, 
 }
 
 impl Manifest {
-    /// Or else its faults.
+    /// Fails with the object's faults.
     pub(super) fn new(
         place: String,
         mut object: Value,

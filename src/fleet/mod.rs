@@ -38,7 +38,7 @@ pub use site::{Site, sites};
 pub use spool::{Spool, Stored};
 pub use visit::{Outcome, Pace, Progress, Visit, visit_all};
 
-/// A site counts toward this only while it is being asked, and not while it is waited for.
+/// How many sites have requests in flight at once. A site that is waiting to be tried again does not count.
 pub const SITES_AT_ONCE: usize = 256;
 /// How often a command that waits asks whether a controller is at work.
-const LOOK_AT_LEASE: std::time::Duration = std::time::Duration::from_secs(2);
+const LEASE_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);

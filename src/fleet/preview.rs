@@ -63,7 +63,7 @@ impl Preview {
                 let live = writer.read(link, &target, look).await.map_err(|it| Fault::from(it).about(manifest))?;
                 Ok(Some((Key::new(target.namespace(link), &target.name), target, live)))
             };
-            let Some((key, target, live)) = visit.persist(read).await? else { continue };
+            let Some((key, target, live)) = visit.with_retries(read).await? else { continue };
             let is_changed = live.as_ref().is_none_or(|live| live.before != live.after);
             let unchecked = live.as_ref().map_or(&[][..], |live| &live.unchecked);
             preview.unchecked.extend(unchecked.iter().cloned());

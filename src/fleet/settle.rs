@@ -62,7 +62,7 @@ pub struct Expectations<'a> {
 pub async fn in_sync(visit: &Visit<'_>, all: &[Awaited], expected: &Expectations<'_>) -> Result<Vec<String>, Fault> {
     let (start, unsettled, advice) = (Instant::now(), RefCell::new(Vec::from_iter(all)), RefCell::new(Vec::new()));
     let round = async |link: Link<'_>| {
-        let (mut holdup, applications) = (None, unsettled.borrow().clone());
+        let (mut waiting_for, applications) = (None, unsettled.borrow().clone());
         for awaited in applications {
             let (key, subject) = (&awaited.key, format!("SdewanApplication {}", awaited.key.name()));
             let path = format!("{}/{}", Kind::application().path(Some(key.namespace())), key.name());
@@ -70,19 +70,19 @@ pub async fn in_sync(visit: &Visit<'_>, all: &[Awaited], expected: &Expectations
             let Some(stored) = stored.filter(|it| it.metadata.generation >= awaited.generation) else {
                 return Err(Fault::Final(format!("{subject} was deleted meanwhile; apply it again")));
             };
-            visit.has_controller(link).await?;
+            visit.check_controller(link).await?;
             match judge(&stored, awaited, expected, start.elapsed()).map_err(|fault| fault.about(&subject)) {
                 Ok(message) => {
                     unsettled.borrow_mut().retain(|other| other.key != *key);
                     advice.borrow_mut().extend(message.map(|message| format!("note: {subject}: {message}")));
                 }
-                Err(fault @ Fault::Pending(_)) => holdup = holdup.or(Some(fault)),
+                Err(fault @ Fault::Pending(_)) => waiting_for = waiting_for.or(Some(fault)),
                 Err(fault) => return Err(fault),
             }
         }
-        holdup.map_or(Ok(()), Err)
+        waiting_for.map_or(Ok(()), Err)
     };
-    visit.persist(round).await?;
+    visit.with_retries(round).await?;
     Ok(advice.take())
 }
 

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub struct Site {
-    /// The context's.
+    /// The name of its context.
     pub name: String,
     choice: Rc<Choice>,
     client: Cell<Option<Client>>,
@@ -24,7 +24,7 @@ struct Choice {
     chosen: HashSet<String>,
 }
 
-/// With no patterns and not `all`, the current context.
+/// The sites that the patterns match. With no patterns and not `all`, that is the current context.
 pub fn sites(file: Option<&Path>, patterns: &[String], all: bool) -> anyhow::Result<Vec<Site>> {
     let kubeconfig = kubeconfig::load(file)?;
     let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
@@ -57,7 +57,7 @@ fn matching(text: &str, known: &[String]) -> anyhow::Result<Vec<String>> {
         let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
         parts.map(|part| matching(part, known)).collect::<Result<Vec<_>, _>>()?.concat()
     } else {
-        // A shell takes either for "all but"; the library would read the first as two characters.
+        // A shell negates a set with `[^` or `[!`, and the glob library only with `[!`.
         let pattern = Pattern::new(&text.replace("[^", "[!")).with_context(|| no_such(text, known))?;
         known.iter().filter(|name| pattern.matches(name)).cloned().collect()
     };
@@ -77,13 +77,13 @@ impl Site {
         Ok(client)
     }
 
-    /// The same, unless the credentials take longer than this to get.
+    /// Like `client`, but fails if the credentials take longer than `patience` to get.
     pub async fn client_within(&self, patience: Duration) -> Result<Client, Fault> {
         let silence = |_| Fault::Unreachable(format!("no answer in {patience:?}"));
         tokio::time::timeout(patience, self.client()).await.map_err(silence)?
     }
 
-    /// Frees its connections and their buffers, until it is next asked.
+    /// Frees the site's connections and their buffers. The next request connects again.
     pub fn disconnect(&self) {
         self.client.take();
     }

@@ -10,7 +10,7 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use tempfile::SpooledTempFile;
 
-/// Past this it moves to a temporary file that has no name.
+/// A spool that grows past this size moves to a temporary file that has no name.
 const IN_MEMORY: usize = 8 << 20;
 
 pub struct Spool {
@@ -19,7 +19,7 @@ pub struct Spool {
     hasher: RandomState,
 }
 
-/// Equal values are stored once, so two of these are equal exactly when their values are.
+/// A value's place in the spool. Equal values are stored once, so two places are equal exactly when their values are.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Stored {
     start: u64,
@@ -39,7 +39,7 @@ impl Default for Spool {
 }
 
 impl Spool {
-    /// Keyed anew for each run, so it tells nothing of a secret.
+    /// A hash with a new key in each run, so that printing it gives no secret away.
     pub fn digest(&self, text: &str) -> u64 {
         self.hasher.hash_one(text)
     }

@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use super::{
-    LOOK_AT_LEASE, Site,
+    LEASE_POLL_INTERVAL, Site,
     fault::Fault,
     link::{Link, found},
     marks::GROUP_LABEL,
@@ -116,7 +116,7 @@ impl Row {
         Self { read: true, namespace, name, ..Self::of_site(site, "Deleted", String::new()) }
     }
 
-    /// All that a watch keeps of a row.
+    /// A watch keeps only this of each row, to tell whether the row has changed.
     fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.hash(&mut hasher);
@@ -128,7 +128,7 @@ pub struct Query {
     pub name: Option<String>,
     pub selector: Option<String>,
     pub group: Option<String>,
-    /// With none, the context's.
+    /// `None` stands for the context's namespace.
     pub namespace: Option<String>,
     pub all_namespaces: bool,
 }
@@ -172,36 +172,36 @@ impl Query {
 
     /// Shows each row when it changes, and all of a site's when it returns. Ends only if `show` fails.
     pub async fn watch(&self, site: &Site, show: &impl Fn(&Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let (mut rows, mut trouble) = (BTreeMap::<Key, u64>::new(), None);
+        let (mut rows, mut shown_fault) = (BTreeMap::<Key, u64>::new(), None);
         loop {
             let row = match site.client().await {
-                Ok(client) => match self.follow(site, &client, &mut rows, &mut trouble, show).await? {
+                Ok(client) => match self.follow(site, &client, &mut rows, &mut shown_fault, show).await? {
                     Some(fault) => Row::of_fault(site, fault),
                     None => continue,
                 },
                 Err(fault) => Row::of_fault(site, fault),
             };
-            if trouble.replace(row.state.clone()).as_ref() != Some(&row.state) {
+            if shown_fault.replace(row.state.clone()).as_ref() != Some(&row.state) {
                 show(&row)?;
             }
             tokio::time::sleep(RETRY).await;
         }
     }
 
-    /// Until the watch fails. A watch that resumes gives no sign of it, so the caller starts another.
-    /// It also ends, with no fault, when the controller stops or returns, since every row changes then.
+    /// Shows changes until the watch fails. kube's watcher gives no sign when it recovers, so the caller starts another.
+    /// This also returns, with no fault, when the controller stops or returns, since every row changes then.
     async fn follow(
         &self,
         site: &Site,
         client: &Client,
         rows: &mut BTreeMap<Key, u64>,
-        trouble: &mut Option<String>,
+        shown_fault: &mut Option<String>,
         show: &impl Fn(&Row) -> anyhow::Result<()>,
     ) -> anyhow::Result<Option<Fault>> {
         let config =
             watcher::Config { label_selector: self.labels(), field_selector: self.fields(), ..Default::default() };
         let link = Link::quiet(client, Duration::MAX);
-        // Only a site that answers, and is not busy, takes a turn.
+        // Ask for one object first, so that a site that is down or busy holds no permit of `FIRST_LISTS`.
         let first = Request::new(self.api(client).resource_url()).list(&self.params().limit(1))?;
         match found(link.send(first, |_| Ok(())).await) {
             Ok(Some(())) => {}
@@ -210,9 +210,9 @@ impl Query {
         }
         let absence = Box::pin(liveness(client)).await.absence();
         let mut controller_changes = Box::pin(async {
-            tokio::time::sleep(LOOK_AT_LEASE).await;
+            tokio::time::sleep(LEASE_POLL_INTERVAL).await;
             while liveness(client).await.absence().is_some() == absence.is_some() {
-                tokio::time::sleep(LOOK_AT_LEASE).await;
+                tokio::time::sleep(LEASE_POLL_INTERVAL).await;
             }
         });
         let mut turn = Some(FIRST_LISTS.acquire().await);
@@ -220,7 +220,7 @@ impl Query {
         loop {
             let event = tokio::select! {
                 Some(event) = events.next() => event,
-                fault = link.until_dead() => return Ok(Some(fault)),
+                fault = link.until_unreachable() => return Ok(Some(fault)),
                 () = &mut controller_changes => return Ok(None),
             };
             match event {
@@ -228,12 +228,13 @@ impl Query {
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
                     let (key, row) = (slim::key(&object), Row::of_application(site, &object).given(absence.as_deref()));
                     listed.insert(key.clone());
-                    if rows.insert(key, row.digest()) != Some(row.digest()) || trouble.is_some() {
+                    if rows.insert(key, row.digest()) != Some(row.digest()) || shown_fault.is_some() {
                         show(&row)?;
                     }
                 }
                 Ok(Event::InitDone) => {
-                    drop((trouble.take(), turn.take()));
+                    *shown_fault = None;
+                    turn.take();
                     if rows.is_empty() {
                         show(&self.absent(site))?;
                     }
@@ -243,7 +244,9 @@ impl Query {
                 Ok(Event::Delete(object)) => {
                     let key = slim::key(&object);
                     listed.remove(&key);
-                    rows.remove(&key).into_iter().try_for_each(|_| show(&Row::deleted(site, &key)))?;
+                    if rows.remove(&key).is_some() {
+                        show(&Row::deleted(site, &key))?;
+                    }
                 }
                 // The server has let our place in the stream expire, and a new list follows.
                 Err(watcher::Error::WatchError(_)) => {}

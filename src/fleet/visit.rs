@@ -14,14 +14,14 @@ use serde::de::IgnoredAny;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
-    LOOK_AT_LEASE, Manifest, SITES_AT_ONCE, Site, Spool,
+    LEASE_POLL_INTERVAL, Manifest, SITES_AT_ONCE, Site, Spool,
     fault::Fault,
     kind::{Kind, Target},
     link::Link,
 };
 use crate::{cluster::lease::liveness, text::joined};
 
-/// A healthy site takes this long at most, and saying why it waits would only alarm.
+/// A healthy site is done in this time, so a shorter wait is not reported.
 const USUAL_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
@@ -34,7 +34,7 @@ pub trait Progress {
 pub struct Pace {
     /// For each site, from its start.
     pub timeout: Duration,
-    /// With this, sites start in order, and none starts after a failure.
+    /// When it is set, sites start in order, and none starts after a failure.
     pub max_parallel: Option<NonZeroUsize>,
 }
 
@@ -45,6 +45,7 @@ pub enum Outcome {
     Left,
 }
 
+/// One command's work on one site.
 pub struct Visit<'a> {
     pub site: &'a Site,
     pub(super) spool: &'a Spool,
@@ -52,11 +53,13 @@ pub struct Visit<'a> {
     /// Kept from one request to the next, so that no more sites are connected than there are slots.
     slot: Cell<Option<SemaphorePermit<'a>>>,
     progress: &'a dyn Progress,
-    holdup: RefCell<Option<String>>,
-    /// Each with its cause.
+    /// The cause of the present wait, for the message if the site times out.
+    waiting_for: RefCell<Option<String>>,
+    /// Each warning, with its cause.
     warnings: RefCell<BTreeMap<String, String>>,
+    /// A cache of the kinds that discovery has found.
     kinds: RefCell<Vec<Rc<Kind>>>,
-    /// When the Lease last gave no cause for doubt.
+    /// When the Lease was last read and did not show the controller to be absent.
     controller_seen: Cell<Option<Instant>>,
 }
 
@@ -80,7 +83,7 @@ pub async fn visit_all(
             slots: &slots,
             slot: Cell::default(),
             progress,
-            holdup: RefCell::default(),
+            waiting_for: RefCell::default(),
             warnings: RefCell::default(),
             kinds,
             controller_seen: Cell::default(),
@@ -89,7 +92,7 @@ pub async fn visit_all(
             Ok(outcome) => outcome.map(|done| visit.with_warnings(done)).map_err(|fault| fault.to_string()),
             Err(_) => Err(format!(
                 "timed out after {timeout:?}: {}",
-                visit.holdup.take().unwrap_or("it does not answer".into())
+                visit.waiting_for.take().unwrap_or("it does not answer".into())
             )),
         };
         site.disconnect();
@@ -104,7 +107,7 @@ pub async fn visit_all(
 }
 
 impl Visit<'_> {
-    /// Said once, with the site's result.
+    /// Adds a warning to the site's result. A warning that is given twice is shown once.
     pub(super) fn warn(&self, warning: String, cause: String) {
         self.warnings.borrow_mut().insert(warning, cause);
     }
@@ -114,13 +117,13 @@ impl Visit<'_> {
         joined(warnings.chain((!done.is_empty()).then_some(done)), "\n")
     }
 
-    /// Tries until it succeeds, or fails in a way that trying again cannot mend.
-    pub(super) async fn persist<T>(&self, attempt: impl AsyncFn(Link) -> Result<T, Fault>) -> Result<T, Fault> {
+    /// Calls `attempt` until it succeeds, or fails in a way that trying again cannot mend.
+    pub(super) async fn with_retries<T>(&self, attempt: impl AsyncFn(Link) -> Result<T, Fault>) -> Result<T, Fault> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_factor(1.5);
         let mut pauses = backoff.with_max_delay(LONGEST_PAUSE).without_max_times().build();
         let (start, shown) = (Instant::now(), RefCell::new(String::new()));
-        let put_off = |cause: &str| {
-            self.holdup.replace(Some(cause.into()));
+        let on_wait = |cause: &str| {
+            self.waiting_for.replace(Some(cause.into()));
             if shown.replace(cause.into()) != cause {
                 self.progress.waiting(self.site, cause);
             }
@@ -130,24 +133,28 @@ impl Visit<'_> {
                 Some(slot) => Some(slot),
                 None => self.slots.acquire().await.ok(),
             };
-            let link = Link { client: &self.site.client().await?, patience: Duration::MAX, put_off: &put_off };
+            let link = Link { client: &self.site.client().await?, patience: Duration::MAX, on_wait: &on_wait };
             let outcome = match attempt(link).await {
                 // A server that is starting refuses requests, and lacks kinds, that it will have in a moment.
                 Err(Fault::Final(cause)) if is_starting(link).await => {
                     Err(Fault::Pending(format!("not ready: {cause}")))
                 }
+                // The server may have finished starting between the fault and that question.
                 Err(Fault::Final(_)) => attempt(link).await,
                 outcome => outcome,
             };
             match outcome {
-                Err(Fault::Pending(cause)) if start.elapsed() < USUAL_WAIT => drop(self.holdup.replace(Some(cause))),
-                Err(fault @ (Fault::Unreachable(_) | Fault::Pending(_))) => put_off(&fault.to_string()),
+                Err(Fault::Pending(cause)) if start.elapsed() < USUAL_WAIT => {
+                    self.waiting_for.replace(Some(cause));
+                }
+                Err(fault @ (Fault::Unreachable(_) | Fault::Pending(_))) => on_wait(&fault.to_string()),
                 outcome => {
-                    self.holdup.take();
+                    self.waiting_for.take();
                     self.slot.set(slot);
                     return outcome;
                 }
             }
+            // Another site is about to take this one's slot, and connect.
             if self.slots.available_permits() == 0 {
                 self.site.disconnect();
             }
@@ -157,8 +164,8 @@ impl Visit<'_> {
     }
 
     /// Pending while the Lease says that no controller is at work, since a stored status then proves nothing.
-    pub(super) async fn has_controller(&self, link: Link<'_>) -> Result<(), Fault> {
-        if self.controller_seen.get().is_none_or(|seen| seen.elapsed() > LOOK_AT_LEASE) {
+    pub(super) async fn check_controller(&self, link: Link<'_>) -> Result<(), Fault> {
+        if self.controller_seen.get().is_none_or(|seen| seen.elapsed() > LEASE_POLL_INTERVAL) {
             if let Some(absence) = Box::pin(liveness(link.client)).await.absence() {
                 return Err(Fault::Pending(absence));
             }
@@ -167,7 +174,7 @@ impl Visit<'_> {
         Ok(())
     }
 
-    /// Nothing, if the site does not have the manifest's kind.
+    /// Where the manifest's object is on this site. `None` if the site does not have its kind.
     pub(super) async fn target(&self, link: Link<'_>, manifest: &Manifest) -> Result<Option<Target>, Fault> {
         let known = self.kinds.borrow().iter().find(|kind| kind.gvk == manifest.kind).cloned();
         let kind = match known {

@@ -106,7 +106,7 @@ impl Writer<'_, '_> {
             Ok(Written { target: Some(target), before, after })
         };
         let named = |fault: Fault| fault.about(format!("{manifest} ({})", manifest.place));
-        self.visit.persist(async |link| attempt(link).await.map_err(named)).await
+        self.visit.with_retries(async |link| attempt(link).await.map_err(named)).await
     }
 
     fn takeover(&self, manifest: &Manifest, marks: &Marks, live: &Value) -> Result<Takeover, Fault> {
