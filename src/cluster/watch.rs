@@ -35,8 +35,15 @@ pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static> Watched for K {}
 
 /// The plain watcher, for commands, which show its errors. With no probe beside it, its watches are short.
+/// A new list follows a `WatchError`. After any other error, the caller must start again.
 pub fn events<K: Watched>(api: Api<K>, config: Config) -> impl Stream<Item = watcher::Result<Event<K>>> {
-    watcher::watcher(api, config.timeout(8).page_size(100))
+    watcher::watcher(api, config.timeout(8).page_size(100)).map(|event| match event {
+        // kube lists again only after a 410. A restored server refuses the version with 504, for ever.
+        Err(watcher::Error::WatchError(status)) if status.code != 410 => {
+            Err(watcher::Error::WatchFailed(kube::Error::Api(status)))
+        }
+        event => event,
+    })
 }
 
 /// The request's own error, or else the watcher's in words.

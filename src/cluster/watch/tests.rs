@@ -201,3 +201,16 @@ async fn at_rest_the_probe_and_a_watch_ask_little() {
     assert!(timeout(Duration::from_secs(600), story.changes.next()).await.is_err());
     assert!((50..=54).contains(&story.script.lock().lists_and_watches), "4 a minute, and 4 in 3 minutes");
 }
+
+#[tokio::test]
+async fn a_command_is_told_to_start_again_unless_a_new_list_follows() {
+    for (code, list_follows) in [(410, true), (504, false)] {
+        let refusal = Events(vec![json!({"type": "ERROR", "object": {"status": "Failure", "code": code}})]);
+        let script = Script { lists: [page(&[], "")].into(), watches: [refusal].into(), ..Script::default() };
+        let script = Arc::new(Mutex::new(script));
+        let server = Router::new().fallback(move |it: Request| respond(script.lock().answer(it.uri()), None));
+        let events = events(Api::<ConfigMap>::all(Client::new(server, "default")), Config::default());
+        let error = events.filter_map(async |event| event.err()).boxed().next().await;
+        assert_eq!(matches!(error.unwrap(), watcher::Error::WatchError(_)), list_follows);
+    }
+}
