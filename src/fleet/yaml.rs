@@ -21,8 +21,8 @@ const MOST_DEPTH: usize = 64;
 const MOST_NODES: usize = 250_000;
 /// For each document.
 const MOST_NODES_FROM_ALIASES: usize = 50_000;
-/// Toward `MOST_BYTES`, so that the limit also bounds the time that aliases of tiny nodes take.
-const LEAST_NODE_BYTES: usize = 4;
+/// What the smallest node takes in JSON, with its comma. So `MOST_BYTES` also bounds aliases of empty nodes.
+const LEAST_NODE_BYTES: usize = 2;
 const MERGE_KEY: &str = "<<";
 
 pub struct Document {
