@@ -19,8 +19,10 @@ fn status_counts_the_members_and_says_why_others_are_left_out() {
         json!({"namespace": "default", "name": "dual", "addresses": [ip(2)], "steered": true})
     );
     assert_eq!([0, 1, 2].map(|n| &status["excluded"][n]["reason"]), ["HostNetwork", "NoAddress", "Finished"]);
-    let replica =
-        json!({"name": cnf.pod, "address": cnf.address(), "ready": true, "state": "InSync", "cnfGeneration": "uci"});
+    let replica = json!({
+        "name": cnf.pod, "address": cnf.address(), "ready": true, "state": "InSync", "cnfGeneration": "uci",
+        "routes": {"table": 40, "destinations": ["0.0.0.0/0"]},
+    });
     assert_eq!((&status["replicas"], &status["appliedGeneration"]), (&json!([replica]), &json!(1)));
 
     site.kubectl(&["wait", "--for=condition=Ready", "sdewanapplication/web"]).succeeds();
@@ -30,7 +32,7 @@ fn status_counts_the_members_and_says_why_others_are_left_out() {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ")
-            .starts_with("NAME STATE CNF PODS ROUTED AGE web In Sync cnf1 2/5 True")
+            .starts_with("NAME STATE CNF PODS ROUTED AGE web In Sync cnf1 2/4 True")
     );
     until("kubectl explains", || {
         site.kubectl(&["explain", "sdewanapplication.spec.podSelector"]).stdout.contains("selects every pod")
