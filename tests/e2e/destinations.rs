@@ -90,18 +90,29 @@ fn a_faulty_range_or_table_is_refused_and_costs_no_rule() {
 
 #[test]
 fn a_tenant_is_held_to_its_limit_and_check_names_the_application_that_has_most_rules() {
-    let (site, cnf, _controller) = running_with(Options::default(), &["--max-rules-per-namespace=1050"], []);
+    let site = crate::site();
+    let cnf = site.cnf("cnf1");
     let ranges = Vec::from_iter((0..64).map(|n| format!("172.20.{n}.0/24")));
     site.namespace("tenant");
     site.app_with("tenant/hog", json!({"spec": {"destinations": ranges}}));
+    // All pods but the first have their rules already, which saves a thousand requests.
+    for n in 1..17 {
+        for (third, range) in ranges.iter().enumerate() {
+            let name = format!("sdewansync_pin_10_244_0_{n}_to_172_20_{third}_0_24_in_40_at_136");
+            let record = json!({"name": name, "src": ip(n), "dst": range, "prio": "136", "table": "40"});
+            cnf.router().call("POST", SINGLE_RULES, &record.to_string());
+        }
+    }
     (0..17).for_each(|n| site.pod(&format!("tenant/hog-{n}"), n));
-    assert!(site.reports("tenant/hog", "TooManyRules")["message"].to_string().contains("--max-rules-per-namespace"));
+    site.app("web");
     site.pod("web-20", 20);
-    cnf.steers([20]);
-    assert_eq!(site.reports("web", "InSync")["pods"], "1/1");
+
+    let _controller = site.controller(&[crate::NO_CHECKS, "--max-rules-per-namespace=1050"]);
+    assert!(site.reports("tenant/hog", "TooManyRules")["message"].to_string().contains("--max-rules-per-namespace"));
     site.status_says("tenant/hog", "16/17");
+    assert_eq!(site.reports("web", "InSync")["pods"], "1/1");
     until_it("check warns", || site.cli(&["check"]).stdout, |said| said.contains("tenant/hog has most"));
-    assert_eq!(cnf.router().kernel.all().len(), 16 * 64 + 1);
+    assert_eq!((cnf.writes(), cnf.router().kernel.rules_of(ip(0)).count()), (1, 0));
 }
 
 #[test]
