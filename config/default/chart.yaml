@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: sdewan-sync/templates/crd.yaml
 apiVersion: apiextensions.k8s.io/v1
@@ -685,7 +685,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups:
     - batch.sdewan.akraino.org
@@ -786,7 +786,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -805,7 +805,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups:
     - ""
@@ -823,7 +823,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups:
     - coordination.k8s.io
@@ -850,7 +850,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups:
     - ""
@@ -874,7 +874,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -893,7 +893,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -912,7 +912,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -932,7 +932,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   # A controller that cannot list the cluster is not ready, and its metrics say why.
@@ -955,7 +955,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     app.kubernetes.io/name: sdewan-sync
@@ -974,7 +974,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 1
   strategy:
@@ -992,7 +992,7 @@ spec:
       labels:
         app.kubernetes.io/instance: sdewan-sync
         app.kubernetes.io/name: sdewan-sync
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: sdewan-sync
       enableServiceLinks: false
@@ -1004,7 +1004,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "localhost/sdewan-sync:0.2.0"
+          image: "localhost/sdewan-sync:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -1022,7 +1022,7 @@ spec:
           env:
             # A variable and not a flag, so that kustomize's `images` can find it.
             - name: SDEWAN_SYNC_INJECT_IMAGE
-              value: "localhost/sdewan-sync:0.2.0"
+              value: "localhost/sdewan-sync:0.3.0"
           ports:
             - name: metrics
               containerPort: 8080
@@ -1064,7 +1064,7 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     # AKS would otherwise edit each namespaceSelector, and every server-side apply would then conflict.
     admissions.enforcer/disabled: "true"
@@ -1215,4 +1215,4 @@ metadata:
   labels:
     app.kubernetes.io/name: sdewan-sync
     app.kubernetes.io/instance: "sdewan-sync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"

@@ -21,7 +21,7 @@ spec:
       initContainers:
         # Holds back the containers after it. The image is the one that you built for the controller.
         - name: wait-until-steered
-          image: localhost/sdewan-sync:0.2.0
+          image: localhost/sdewan-sync:0.3.0
           args: [wait, --file=/etc/sdewan/steered, --timeout=120s]
           env:
             - name: POD_IPS
