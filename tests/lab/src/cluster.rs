@@ -71,7 +71,7 @@ impl Cluster {
     }
 
     fn from_pool(has_crd: bool) -> Self {
-        let shared = Shared::take(has_crd).unwrap_or_else(|| {
+        let shared = Shared::take_or_start(has_crd, || {
             let cluster = Self::on(Arc::new(ControlPlane::start(pool::folder())));
             if has_crd {
                 cluster.install_crd();

@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::{Arc, LazyLock},
+    time::Duration,
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -61,8 +62,22 @@ impl Shared {
         Self { pristine: records(&control_plane, false), control_plane, has_crd }
     }
 
+    /// An idle one, or else a new one. Only two start at once: more would starve each other, and one may come free.
+    pub fn take_or_start(has_crd: bool, start: impl FnOnce() -> Self) -> Self {
+        static STARTING: [Mutex<()>; 2] = [Mutex::new(()), Mutex::new(())];
+        loop {
+            if let Some(idle) = Self::take(has_crd) {
+                return idle;
+            }
+            if let Some(_turn) = STARTING.iter().find_map(Mutex::try_lock) {
+                return start();
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     /// An idle one, as it was before any test.
-    pub fn take(has_crd: bool) -> Option<Self> {
+    fn take(has_crd: bool) -> Option<Self> {
         loop {
             let mut idle = IDLE.lock();
             let position = idle.iter().position(|shared| shared.has_crd == has_crd)?;
