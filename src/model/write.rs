@@ -17,6 +17,13 @@ pub struct PlainRule {
     pub priority: u32,
 }
 
+impl PlainRule {
+    /// What a DELETE with no priority asks for, as a list's does: the first of the address's rules, wherever that is.
+    pub fn lowest_of(address: Ipv4Addr) -> Self {
+        Self { address, priority: 0 }
+    }
+}
+
 /// The place of a rule for a range. The kernel's listing may not show tables, so we keep one rule in a slot.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Slot {

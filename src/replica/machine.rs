@@ -278,7 +278,7 @@ impl Machine {
             self.routes.abandon_round();
             return Some(Request::new(if self.connection.is_open { Action::Read } else { Action::Connect }, now));
         }
-        // A route's record is put straight after it was read, as part of the same turn.
+        // A route's record is put straight after it was read, bypassing the scheduler, so that no write comes between.
         if let Some(RouteStep::Put(record)) = self.routes.next_step() {
             return Some(Request::new(Action::PutRoute(record.clone()), now));
         }

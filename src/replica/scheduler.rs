@@ -32,7 +32,7 @@ pub enum Class {
     Bulk,
     /// Takes turns with `ExpiringCleanup`. The two get a third of the time, or a half while they are overdue.
     Cleanup,
-    /// Cleanup that can be done only for a short while, and so must not queue behind the rest.
+    /// Any job that can be done only for a short while, and so must not queue behind the rest. Most are cleanup.
     ExpiringCleanup,
     /// Gets a ninth of the time.
     Background,
@@ -56,7 +56,7 @@ struct Queue<Job, Owner> {
     jobs: HashMap<Owner, VecDeque<(u32, Job)>>,
 }
 
-/// The seconds that some classes are owed, for having waited while others were served.
+/// The seconds that some classes are owed, for having waited while others were served. Below zero, they have overspent.
 #[derive(Default)]
 struct Share {
     owed: f64,
@@ -71,7 +71,7 @@ impl Share {
         self.owed = (self.owed + seconds).min(MOST_OWED);
     }
 
-    /// A turn that was not due was one that no other work wanted, so it runs up no debt.
+    /// A turn that was not due was one that no other work wanted. It costs the credit saved so far, but runs up no debt.
     fn spend(&mut self, seconds: f64) {
         self.owed = if self.is_due() { (self.owed - seconds).max(-MOST_OWED) } else { self.owed.min(0.0) };
     }

@@ -261,13 +261,13 @@ impl RulePlanner {
     }
 
     pub fn other_records(&self) -> impl Iterator<Item = &OtherRule> {
-        self.observed.others.iter().filter(|other| other.record.is_some())
+        self.observed.others_to_report.iter().filter(|other| other.record.is_some())
     }
 
     /// For each application, other people's rules that a member's packets meet before ours.
     pub fn rules_ahead(&self, cnf: &Cnf) -> BTreeMap<Key, Vec<OtherRule>> {
         let mut ahead = BTreeMap::<Key, Vec<OtherRule>>::new();
-        for other in &self.observed.others {
+        for other in &self.observed.others_to_report {
             let source = if other.rule.is_conditional { Ipv4Net::default() } else { other.rule.source };
             let covered = cnf.addresses.range(source.network()..=source.broadcast());
             let overtaken = covered.filter(|(address, _)| self.observed.is_behind(**address, other.rule.priority));

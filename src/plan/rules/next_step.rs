@@ -7,7 +7,7 @@ use super::{
     memory::Memory,
     observed::{ListId, Observed},
     plain::{PIN_PRIORITY, PlainState},
-    ranges::Ranges,
+    ranges::{NO_RANGES, Ranges},
 };
 use crate::model::{Cnf, Desire, Generation, Pin, Pinned, PlainRule, Write};
 
@@ -35,8 +35,8 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// Whether it takes no rule away, and so goes on while removals are paused.
-    pub fn only_adds(self) -> bool {
+    /// Such a write goes on while removals are paused. `Restore` deletes only a record whose rule is gone already.
+    pub fn removes_no_rule(self) -> bool {
         matches!(self, Self::Steer | Self::Restore | Self::Adopt)
     }
 }
@@ -107,9 +107,11 @@ impl<'a> Plan<'a> {
 
     /// The one step that brings the address nearer to its goal. Nothing, if it is there or can get no nearer.
     ///
-    /// No sequence of steps is stored: after each write the caller asks again, so a crash loses no plan. Every goal is
-    /// reached by first adding what is missing, and only then removing what is left over. So after each step, every
-    /// packet goes either the way that it went before or the way that it should.
+    /// No sequence of steps is stored: after each write the caller asks again, so a crash loses no plan. What is
+    /// missing is added first, the narrowest range first. What is left over is then removed, the rule that the kernel
+    /// tries last first. So after each step, every packet goes either the way that it went before or the way that it
+    /// should (see `ranges`). A rule that no packet reaches may go early, to free its slot. A lists-only CNF cannot
+    /// keep this promise.
     ///
     /// `avoid_shared_lists` is for an address whose writes keep failing. It then leaves alone any list that names other
     /// addresses too, in case the CNF refuses one of those.
@@ -121,11 +123,11 @@ impl<'a> Plan<'a> {
         let plain = PlainState::new(self.observed, address, avoid_shared_lists);
         let need = match goal {
             Goal::Nothing if self.has_no_known_owner(address) => None,
-            Goal::Nothing => self.remove_leftovers(&plain, &self.compare(address, &[])),
+            Goal::Nothing => self.remove_leftovers(&plain, &self.compare(address, NO_RANGES)),
             Goal::AsItIs => self.take_over(&plain),
             Goal::Plain => self
                 .add_plain_rule(&plain)
-                .or_else(|| self.remove_from_slots(address, &self.compare(address, &[])))
+                .or_else(|| self.remove_from_slots(address, &self.compare(address, NO_RANGES)))
                 .or_else(|| self.tidy(&plain)),
             Goal::Ranges(ranges) => {
                 let difference = self.compare(address, ranges);
@@ -137,8 +139,9 @@ impl<'a> Plan<'a> {
             Goal::AtLeast(ranges) => self.add_beside_kept_rules(address, ranges).or_else(|| self.take_over(&plain)),
         };
         let need = need.filter(|&need| self.has_room_for(need));
-        let is_addition = need.is_some_and(|(purpose, _)| purpose.only_adds());
+        let is_addition = need.is_some_and(|(purpose, _)| purpose.removes_no_rule());
         if self.is_unproven(address) && !is_addition {
+            // A claim of unknown effect is confirmed first. As part of adopting, a pause does not hold the reading up.
             return Some((Purpose::Adopt, Step::Read));
         }
         need
@@ -227,25 +230,30 @@ impl<'a> Plan<'a> {
     /// be for another table, which shows only in a reading between the claim and the deletion.
     pub fn evidence(&mut self, address: Ipv4Addr, (purpose, step): Need, has_failed: bool) -> Evidence {
         let since_reading = &self.planner.since_reading;
-        let unless = |is_outdated: bool| if is_outdated { Evidence::NeedsReading } else { Evidence::InLastReading };
+        let needs_new_reading_if =
+            |is_outdated: bool| if is_outdated { Evidence::NeedsReading } else { Evidence::InLastReading };
         let is_written = since_reading.written.contains(&address);
         match step {
             Step::Read => Evidence::NeedsReading,
-            Step::ReplaceList => unless(!since_reading.written.is_empty()),
+            Step::ReplaceList => needs_new_reading_if(!since_reading.written.is_empty()),
             Step::DeleteList(_) | Step::DeletePin(_) if has_failed && is_written => Evidence::NeedsReading,
             Step::DeleteList(id) => self.evidence_for_list(id),
             Step::DeletePin(Pin { target: Pinned::Plain(rule), .. }) if self.could_take_needed_rule(rule) => {
-                unless(is_written)
+                needs_new_reading_if(is_written)
+            }
+            // The last reading showed this slot empty, and rules that were added since are in other slots.
+            Step::DeletePin(Pin { target: Pinned::Range(..), .. }) if purpose == Purpose::Restore => {
+                Evidence::InLastReading
             }
             // The rules that take over from this one must be there. Deleting other leftovers does not touch them.
             Step::DeletePin(Pin { target: Pinned::Range(..), .. }) if self.goal(address) != Goal::Nothing => {
-                unless(since_reading.added.contains(&address))
+                needs_new_reading_if(since_reading.added.contains(&address))
             }
             // If the rule has gone meanwhile, this claim would add one, perhaps for a table that it never had.
             Step::AddPin(Pinned::Range(slot, _))
                 if purpose == Purpose::Evict && self.observed.slots[&slot].table.is_none() =>
             {
-                unless(is_written)
+                needs_new_reading_if(is_written)
             }
             Step::AddToList | Step::AddPin(_) | Step::DeletePin(_) => Evidence::NotNeeded,
         }
@@ -258,7 +266,7 @@ impl<'a> Plan<'a> {
         let list = self.observed.list(id);
         let is_harmless = self.observed.generation == Generation::Uci
             && list.name.is_ours()
-            && !list.addresses.iter().any(|&address| self.could_take_needed_rule(PlainRule { address, priority: 0 }));
+            && !list.addresses.iter().any(|&address| self.could_take_needed_rule(PlainRule::lowest_of(address)));
         let evidence = if is_harmless {
             Evidence::NotNeeded
         } else if list.addresses.iter().any(|address| self.planner.since_reading.written.contains(address)) {

@@ -69,11 +69,11 @@ pub struct Observed {
     /// Addresses that someone else's record gives a plain rule.
     pub foreign: BTreeSet<Ipv4Addr>,
     /// Other people's rules for single addresses that are not plain. A careless DELETE can take them.
-    pub theirs: BTreeMap<Ipv4Addr, Vec<Rule>>,
-    /// For each address that has any, its first rule with no record that we could not claim. It is in `theirs` too.
+    pub at_risk: BTreeMap<Ipv4Addr, Vec<Rule>>,
+    /// For each address that has any, its first rule with no record that we could not claim. It is in `at_risk` too.
     pub doubtful: BTreeMap<Ipv4Addr, Rule>,
     /// The first few hundred of all that is other people's, to report.
-    pub others: Vec<OtherRule>,
+    pub others_to_report: Vec<OtherRule>,
     /// The priorities of the kernel's plain rules.
     rules: ByAddress,
     /// The priorities of our pins for plain rules, and the naming of those that do not have their first name.
@@ -126,8 +126,8 @@ impl Observed {
         self.slots.range(all_slots_of(address)).map(|(&slot, content)| (slot, content))
     }
 
-    pub fn theirs_for(&self, address: Ipv4Addr) -> impl Iterator<Item = &Rule> {
-        self.theirs.get(&address).into_iter().flatten()
+    pub fn at_risk_for(&self, address: Ipv4Addr) -> impl Iterator<Item = &Rule> {
+        self.at_risk.get(&address).into_iter().flatten()
     }
 
     pub fn has_plain_rule(&self, address: Ipv4Addr) -> bool {
@@ -251,7 +251,7 @@ impl Observed {
     /// The lowest priority of a rule that is not plain, and that deleting this pin could take: a DELETE with no
     /// destination matches any. A list's DELETE is like that of a pin at 0.
     pub fn lowest_at_risk(&self, pin: PlainRule) -> Option<u32> {
-        let theirs = self.theirs_for(pin.address).filter(|rule| rule.may_use(Table::WAN)).map(|rule| rule.priority);
+        let theirs = self.at_risk_for(pin.address).filter(|rule| rule.may_use(Table::WAN)).map(|rule| rule.priority);
         let may_use_wan = |content: &SlotContent| content.has_rule && content.table.is_none_or(|it| it == Table::WAN);
         let ours =
             self.slots_of(pin.address).filter(|(_, content)| may_use_wan(content)).map(|(slot, _)| slot.priority);
@@ -269,7 +269,7 @@ impl Observed {
     pub fn is_shared(&self, slot: Slot) -> bool {
         let has_no_destination = slot.destination.prefix_len() == 0;
         let place = (slot.address, slot.priority);
-        let mut theirs = self.theirs_for(slot.address).filter(|rule| rule.priority == slot.priority);
+        let mut theirs = self.at_risk_for(slot.address).filter(|rule| rule.priority == slot.priority);
         theirs.any(|rule| has_no_destination || rule.destination == slot.destination)
             || has_no_destination && (self.rules.0.contains(&place) || self.pins.0.contains(&place))
     }
@@ -403,7 +403,7 @@ impl Observed {
         self.lists.remove(&id);
         for &address in &list.addresses {
             self.listed.0.remove(&(address, id));
-            self.remove_rule(PlainRule { address, priority: 0 });
+            self.remove_rule(PlainRule::lowest_of(address));
         }
     }
 

@@ -202,7 +202,7 @@ impl Sorter<'_> {
         }
         self.observed.occupy(rule.priority);
         if is_for_one_address {
-            self.observed.theirs.entry(address).or_default().push(rule);
+            self.observed.at_risk.entry(address).or_default().push(rule);
         }
         if rule.priority < Rule::MAIN_PRIORITY {
             self.report(rule, record);
@@ -210,8 +210,8 @@ impl Sorter<'_> {
     }
 
     fn report(&mut self, rule: Rule, record: Option<&str>) {
-        if self.observed.others.len() < MOST_OTHERS {
-            self.observed.others.push(OtherRule { record: record.map(Into::into), rule });
+        if self.observed.others_to_report.len() < MOST_OTHERS {
+            self.observed.others_to_report.push(OtherRule { record: record.map(Into::into), rule });
         }
     }
 
@@ -299,7 +299,7 @@ impl Sorter<'_> {
 
     fn note_doubtful(&mut self, Slot { address, priority, destination }: Slot, table: Option<Table>) {
         let rule = Rule { priority, source: address.into(), destination, table: None, is_conditional: false };
-        self.observed.theirs.entry(address).or_default().push(Rule { table, ..rule });
+        self.observed.at_risk.entry(address).or_default().push(Rule { table, ..rule });
         let first = self.observed.doubtful.entry(address).or_insert(rule);
         *first = rule.min(*first);
     }

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use super::{
     next_step::{Goal, Need, Plan, Purpose, Step},
     observed::{ListId, Observed},
-    ranges::Difference,
+    ranges::{Difference, NO_RANGES},
 };
 use crate::model::{Generation, Pinned, PlainRule};
 
@@ -33,7 +33,7 @@ impl PlainState {
     pub fn new(observed: &Observed, address: Ipv4Addr, avoid_shared_lists: bool) -> Self {
         let pins = observed.pins(address);
         let is_deletable = |&priority: &u32| observed.takes_only_plain(PlainRule { address, priority }, 1);
-        let is_free = |priority: &u32| observed.theirs_for(address).all(|rule| rule.priority != *priority);
+        let is_free = |priority: &u32| observed.at_risk_for(address).all(|rule| rule.priority != *priority);
         Self {
             address,
             rules: observed.rules(address),
@@ -75,7 +75,7 @@ impl Plan<'_> {
             return self.take_over(state);
         }
         let is_well_placed = |priority: u32| {
-            let is_alone = self.observed.theirs_for(state.address).all(|rule| rule.priority != priority);
+            let is_alone = self.observed.at_risk_for(state.address).all(|rule| rule.priority != priority);
             priority < STRONGSWAN_PRIORITY && Some(priority) > self.observed.exception && is_alone
         };
         let step = if let Some(pin) = state.pin_without_rule() {
@@ -132,12 +132,12 @@ impl Plan<'_> {
     fn steer(&self, state: &PlainState) -> Need {
         let observed = self.observed;
         let has_nothing_to_lose = |&address: &Ipv4Addr| {
-            !observed.has_plain_rule(address) && observed.lowest_at_risk(PlainRule { address, priority: 0 }).is_none()
+            !observed.has_plain_rule(address) && observed.lowest_at_risk(PlainRule::lowest_of(address)).is_none()
         };
         let has_lost_every_rule =
             |&&id: &&ListId| !state.avoid_shared_lists && observed.list(id).addresses.iter().all(has_nothing_to_lose);
         let fits_a_list =
-            state.lists.is_empty() && state.pins.is_empty() && observed.theirs_for(state.address).next().is_none();
+            state.lists.is_empty() && state.pins.is_empty() && observed.at_risk_for(state.address).next().is_none();
         if let Some(&pin) = state.deletable_pins.first() {
             (Purpose::Restore, self.delete_pin(state, pin))
         } else if let Some(&list) = state.lists.iter().find(has_lost_every_rule) {
@@ -214,7 +214,7 @@ impl Plan<'_> {
     /// Whether the address may lose this many of its lowest rules to the deletion of a list.
     fn can_spare(&self, address: Ipv4Addr, taken: usize, is_upstreams: bool) -> bool {
         let observed = self.observed;
-        if self.is_unproven(address) || !observed.takes_only_plain(PlainRule { address, priority: 0 }, taken) {
+        if self.is_unproven(address) || !observed.takes_only_plain(PlainRule::lowest_of(address), taken) {
             return false;
         }
         let rules = observed.rules(address);
@@ -224,11 +224,12 @@ impl Plan<'_> {
         let is_foreign = observed.is_foreign(address);
         let keeps_one = rules.len() > taken;
         // Someone else's address must keep a rule. Any other must keep none, since that rule would have no record.
+        let leaves_the_right_rules = if is_foreign { keeps_one } else { !keeps_one };
         let may_go = |difference: Difference| {
-            difference.first_incomplete.is_none() && difference.is_plain_rules_turn(&rules) && keeps_one == is_foreign
+            difference.first_incomplete.is_none() && difference.is_plain_rules_turn(&rules) && leaves_the_right_rules
         };
         match self.goal(address) {
-            Goal::Nothing => may_go(self.compare(address, &[])),
+            Goal::Nothing => may_go(self.compare(address, NO_RANGES)),
             Goal::Ranges(ranges) => may_go(self.compare(address, ranges)),
             Goal::Plain | Goal::AsItIs | Goal::AtLeast(_) => {
                 let keeps_a_record = is_foreign || !observed.pins(address).is_empty();

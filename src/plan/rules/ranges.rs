@@ -16,6 +16,8 @@ use crate::model::{Paths, Pinned, Slot, Table};
 
 /// In the order of `Paths`.
 pub type Ranges<'a> = &'a [(Ipv4Net, Table)];
+/// Compared with this, each of an address's rules for ranges is a leftover.
+pub const NO_RANGES: Ranges = &[];
 
 /// How an address's slots differ from the ranges that it should have.
 #[derive(Default)]
@@ -137,7 +139,7 @@ impl Plan<'_> {
     /// The next step that adds one of these ranges, where that changes no way that a rule of the address decides.
     pub(super) fn add_beside_kept_rules(&self, address: Ipv4Addr, wanted: Ranges) -> Option<Need> {
         let (range, table) = self.compare(address, &self.beside_kept(address, wanted).free).first_incomplete?;
-        self.add_range_rule(address, range, table).filter(|(purpose, _)| purpose.only_adds())
+        self.add_range_rule(address, range, table).filter(|(purpose, _)| purpose.removes_no_rule())
     }
 
     pub(super) fn beside_kept(&self, address: Ipv4Addr, wanted: Ranges) -> BesideKept {

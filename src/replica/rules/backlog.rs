@@ -102,7 +102,7 @@ impl Backlog {
         &self.waiting[wait as usize]
     }
 
-    /// An address that stays in its class keeps its place in the queue.
+    /// An address that stays in its class keeps its place in the queue, even if another application has it by now.
     pub fn put(&mut self, address: Ipv4Addr, place: Place, owner: Option<Key>, cause: Arc<Cause>, jobs: &mut Jobs) {
         if let Some(entry) = self.entries.get_mut(&address).filter(|entry| entry.place() == place) {
             entry.cause = cause;

@@ -70,7 +70,7 @@ fn classify(
     let need = plan.next_step(address, backoff.avoids_shared_lists(address))?;
     let (purpose, _) = need;
     let place = match plan.evidence(address, need, backoff.failures(address) > 0) {
-        _ if context.desired.is_paused() && !purpose.only_adds() => Place::Waiting(Wait::RemovalsToResume),
+        _ if context.desired.is_paused() && !purpose.removes_no_rule() => Place::Waiting(Wait::RemovalsToResume),
         _ if backoff.must_wait(address, context.now) => Place::Waiting(Wait::Backoff),
         Evidence::InLastReading if context.is_fresh => Place::Scheduled(Class::ExpiringCleanup),
         Evidence::InLastReading | Evidence::NeedsReading => Place::Waiting(Wait::Reading),
@@ -244,7 +244,8 @@ impl RuleWork {
     /// The addresses that share a list with `first`. New pods come first in it, since its rules are added in order.
     fn batch(&self, first: Ipv4Addr, purpose: Purpose, plan: &mut Plan, context: &Context) -> Vec<Ipv4Addr> {
         let room = plan.list_room(purpose).min(self.backoff.list_room(first));
-        let classes: &[_] = if purpose.only_adds() { &[Class::Interactive, Class::Bulk] } else { &[Class::Cleanup] };
+        let classes: &[_] =
+            if purpose.removes_no_rule() { &[Class::Interactive, Class::Bulk] } else { &[Class::Cleanup] };
         let mut batch = Vec::new();
         for &class in classes {
             for job in context.jobs.upcoming(class, LOOK_AHEAD) {

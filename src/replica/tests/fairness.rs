@@ -101,6 +101,20 @@ fn ranges(count: u32) -> Value {
 }
 
 #[test]
+fn the_repair_of_many_ranges_takes_no_reading_for_each() {
+    let mut bench = Bench::steering(Uci, 0..1);
+    bench.app("branches", ranges(64));
+    bench.pod(1, &["branches"]);
+    bench.settle();
+    let rules = bench.router.kernel.all().len();
+    bench.router.kernel.flush(..);
+    bench.actions.clear();
+    assert!(bench.run_until(seconds(60), |bench| bench.router.kernel.all().len() == rules).is_some());
+    let readings = bench.actions.iter().filter(|action| **action == Action::Read).count();
+    assert!(readings < 16, "{readings} readings");
+}
+
+#[test]
 fn a_quiet_pod_waits_for_one_write_of_a_neighbour_and_not_for_all_of_its_rules() {
     let mut bench = Bench::steering(Uci, 0..1);
     bench.app("hog", ranges(64));
