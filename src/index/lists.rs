@@ -93,6 +93,14 @@ impl Index {
         }
     }
 
+    /// Call after adding a pod. The rest of a long list then reuses the room that is freed, which nothing else would.
+    pub(super) fn repack_during_first_list(&mut self) {
+        const EVERY: usize = 10_000;
+        if !self.listed.contains(&Kind::Pods) && self.state.pods.len().is_multiple_of(EVERY) {
+            self.repack();
+        }
+    }
+
     /// Rebuilds the B-trees: inserting a sorted API list leaves their nodes half empty.
     fn repack(&mut self) {
         repack(&mut self.state.pods);

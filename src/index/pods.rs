@@ -33,10 +33,14 @@ impl Index {
         self.change.labels |= before.map(|it| &it.labels) != pod.map(|it| &it.labels);
 
         self.track_gate(&key, before, pod);
+        if before.zip(pod).is_some_and(|(before, pod)| before.differs_only_in_gate(pod)) {
+            return;
+        }
         let versions = before.into_iter().chain(pod);
         let candidates = versions.flat_map(|version| self.state.lookup.candidates(&key, &version.labels));
         self.reselect(&candidates.cloned().collect(), &key);
         self.track_replicas(&key, before, pod);
+        self.repack_during_first_list();
     }
 
     fn track_gate(&mut self, key: &Key, before: Option<&Pod>, after: Option<&Pod>) {

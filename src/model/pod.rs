@@ -33,6 +33,13 @@ impl Pod {
         Some(self.gate.as_ref()?.unpack(self.address))
     }
 
+    /// Whether the two are the same but for the gate `steered`, on which no membership depends.
+    pub fn differs_only_in_gate(&self, other: &Self) -> bool {
+        let Self { labels, node, address, host_network, finished, gate: _, extras } = self;
+        (labels, node, address, extras) == (&other.labels, &other.node, &other.address, &other.extras)
+            && (*host_network, *finished) == (other.host_network, other.finished)
+    }
+
     /// Whether it lists either readiness gate of ours.
     pub fn is_gated(&self) -> bool {
         self.gate.is_some() || self.fill_gate().is_some()

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     api,
     model::{
-        Desire, DesiredState, Exclusion, Gate, GateCondition, Key, Labels, Lack, Membership, Pod, Problem, Reason,
-        Surroundings, Table, Tracked,
+        Desire, DesiredState, Exclusion, Gate, GateCondition, Key, Labels, Lack, Membership, Placement, Pod, Problem,
+        Reason, Surroundings, Table, Tracked,
     },
     text::{excerpt, joined},
 };
@@ -141,6 +141,10 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     let steered: BTreeSet<_> = staying.iter().flat_map(|(.., membership)| membership.iter().flatten()).collect();
     let annotation =
         joined([primary].into_iter().chain(steered.into_iter().map(|&it| it.into()).filter(|&it| it != primary)), ",");
+    // A pod may be in hundreds of applications, and those that ask the same of the same replicas get the same answer.
+    if staying.len() > 1 && facts.reports.values().all(|report| report.refused.is_empty()) {
+        staying.dedup_by(|one, other| one.2 == other.2 && asks_the_same(&one.1.placement, &other.1.placement));
+    }
     let holdup = |&(key, tracked, membership)| Some((key, holdup(facts, key, tracked, membership)?));
     let Some((application, problem)) = staying.iter().find_map(holdup) else {
         let message = "Every ready replica holds the pod's rule.";
@@ -155,6 +159,10 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         && staying.iter().all(|(_, tracked, membership)| may_be_held(facts, tracked, membership));
     let message = format!("Application {application}: {}", problem.message);
     patch(gate, shut(problem.reason, &message), still_stands.then_some(annotation))
+}
+
+fn asks_the_same(one: &Placement, other: &Placement) -> bool {
+    one.problem == other.problem && one.cnfs == other.cnfs && one.traffic() == other.traffic()
 }
 
 fn ready_replicas<'a>(facts: &Facts<'a>, tracked: &Tracked) -> Vec<ReplicaView<'a>> {

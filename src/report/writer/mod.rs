@@ -111,6 +111,9 @@ impl Writer {
     }
 
     pub fn note_change(&mut self, change: &Change, state: &DesiredState) {
+        for pod in &change.gated_pods {
+            self.pods.note_change(pod, state);
+        }
         if self.term.is_none() {
             return;
         }

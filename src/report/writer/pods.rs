@@ -6,7 +6,7 @@ use tracing::info;
 
 use crate::{
     api,
-    model::{Key, Pod},
+    model::{DesiredState, Key, Pod},
     report::{
         Facts, fill,
         gates::{self, GatePatch},
@@ -20,10 +20,14 @@ pub struct Pods {
 }
 
 impl Pods {
-    pub fn next_write(&mut self, key: &Key, facts: &Facts) -> Option<GatePatch> {
-        if !facts.state.pods.get(key).is_some_and(Pod::is_waiting) {
+    /// Call when the watch shows a change to the pod. Its next turn may be far off, behind every other pod's.
+    pub fn note_change(&mut self, key: &Key, state: &DesiredState) {
+        if !state.pods.get(key).is_some_and(Pod::is_waiting) {
             self.unseen_openings.remove(key);
         }
+    }
+
+    pub fn next_write(&mut self, key: &Key, facts: &Facts) -> Option<GatePatch> {
         let may_be_open = |patch: &GatePatch| self.unseen_openings.get(key) == Some(&patch.uid);
         let steered = gates::decide(facts, key).filter(|patch| patch.condition.open || !may_be_open(patch));
         let patch = steered.or_else(|| fill::decide(facts, key))?;

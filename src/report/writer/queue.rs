@@ -19,6 +19,9 @@ const MOST_WORKING_IN_LANE: usize = 6;
 const MOST_IN_LANE: usize = 24;
 /// Each write in flight holds a connection. Past this many, only a lane that has none may start one.
 const CROWDED: usize = 128;
+/// Past this many jobs, a pod goes to its lane's backlog, where it takes a tenth of the room. Filling a large cluster's
+/// CNFs opens gates far faster than they can be written.
+const MOST_TIMED: usize = 8192;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Kind {
@@ -92,6 +95,7 @@ pub struct Queue {
 impl Queue {
     /// The job runs by `at`, however often it is asked for meanwhile, and never twice at once.
     pub fn ask(&mut self, job: Job, at: Instant) {
+        let is_long = self.states.len() >= MOST_TIMED;
         let at = match self.states.get_mut(&job) {
             Some(State::Running { is_wanted_again }) => {
                 *is_wanted_again = true;
@@ -100,6 +104,7 @@ impl Queue {
             Some(State::Ready) => return,
             Some(State::Due(due)) if *due <= at || job.0 == Kind::Application => return,
             Some(State::Resting(until)) => at.max(*until),
+            None if job.0 == Kind::Pod && is_long => return self.ask_when_idle(job),
             Some(State::Due(_)) | None => at,
         };
         self.set(job, State::Due(at));
@@ -188,6 +193,14 @@ mod tests {
 
     fn start_all(queue: &mut Queue, now: Instant) -> Vec<Job> {
         std::iter::from_fn(|| queue.pop(now).inspect(|job| queue.start(job.clone(), now))).collect()
+    }
+
+    #[test]
+    fn a_flood_of_pods_takes_bounded_room_and_each_has_its_turn() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        (0..3 * MOST_TIMED).for_each(|n| queue.ask(pod("default", n), now));
+        assert_eq!(queue.states.len(), MOST_TIMED);
+        assert_eq!(std::iter::from_fn(|| queue.pop(now)).collect::<BTreeSet<_>>().len(), 3 * MOST_TIMED);
     }
 
     #[test]

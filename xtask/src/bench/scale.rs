@@ -26,6 +26,8 @@ pub const KUBECONFIG: &str = "kubeconfig";
 const STEERED: &str = "sdewan.akraino.org/steered";
 /// For the whole of one synthetic cluster.
 const PATIENCE: Duration = Duration::from_secs(1800);
+/// The seconds of CPU that a controller at rest stays under, in one `let_it_work`.
+const IDLE_CPU: f64 = 0.3;
 const NAMESPACES: u32 = 100;
 /// Keeps each CNF at a size that the real one can serve.
 const APPLICATIONS_PER_CNF: u32 = 100;
@@ -167,9 +169,11 @@ impl<'a> FedCluster<'a> {
         let steered = || self.cnfs.iter().map(|cnf| cnf.steered().len()).sum::<usize>();
         let writes = || ["sdewanapplications", "pods"].map(|kind| self.feed.events(kind));
         loop {
-            let before = (steered(), writes());
+            let (before, cpu_before) = ((steered(), writes()), controller.process.cpu_time());
             self.let_it_work(controller);
-            if before == (self.pods as usize, writes()) {
+            // After its last write the controller still looks at each gate once more, and that is no load at rest.
+            let is_idle = controller.process.cpu_time() - cpu_before < IDLE_CPU;
+            if is_idle && before == (self.pods as usize, writes()) {
                 return;
             }
             eprintln!("  {} of {} steered", steered(), self.pods);
@@ -196,6 +200,7 @@ impl<'a> FedCluster<'a> {
                 }
             }
             let for_events = controller.process.cpu_time() - before - load_at_rest * start.elapsed().as_secs_f64();
+            assert!(for_events > 0.0, "the load at rest was measured while the controller was at work");
             for_events * 1e6 / f64::from(2 * REPLACED)
         });
         self.rest(&controller);
