@@ -20,7 +20,9 @@ impl Lookup {
         let crowd =
             |pairs: &Vec<String>| pairs.iter().filter_map(|pair| buckets.get(pair)).map(Vec::len).sum::<usize>();
         for pair in scope.pods.required_labels().min_by_key(crowd).unwrap_or_else(|| vec![ANY.into()]) {
-            buckets.entry(pair).or_default().push(application.clone());
+            // In order, so that sorting a pod's applications costs next to nothing.
+            let bucket = buckets.entry(pair).or_default();
+            bucket.insert(bucket.partition_point(|other| other < application), application.clone());
         }
     }
 

@@ -13,6 +13,8 @@ const STATUS_DELAY: Duration = Duration::from_millis(100);
 const GATE_DELAY: Duration = Duration::from_millis(60);
 /// When one change concerns more pods than this, they give way to pods that change one at a time.
 const FEW_PODS: usize = 64;
+/// For a pod in more applications than this, finding out early whether its gate opens costs more than it saves.
+const FEW_APPLICATIONS: usize = 16;
 
 pub fn of_new_term(queue: &mut Queue, state: &DesiredState) {
     ask_applications(queue, state.applications.keys());
@@ -38,7 +40,8 @@ pub fn of_news(queue: &mut Queue, replica: &Identity, news: &News, facts: &Facts
     let state = facts.state;
     ask_applications(queue, &news.applications);
     let pods = news.addresses.iter().flat_map(|&address| state.gated_pods_at(address));
-    if news.addresses.len() > FEW_PODS {
+    let demands = || news.addresses.iter().filter_map(|it| state.cnfs.get(&replica.deployment)?.addresses.get(it));
+    if news.addresses.len() > FEW_PODS || demands().any(|demand| demand.intents.len() > FEW_APPLICATIONS) {
         ask_pods(queue, pods, GATE_DELAY);
     } else {
         for pod in pods {
