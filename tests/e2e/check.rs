@@ -73,7 +73,7 @@ fn it_names_each_way_in_which_packets_leak_or_pods_wait() {
     finds(&program, "error", "(from 10.244.0.2 lookup main at priority 5) takes all");
     let steered = ["web-1", "web-2"].map(|pod| json_of(&site, &["explain", pod])["steered"].take());
     assert_eq!(steered, [true, false]);
-    cnf.between_writes(|router| _ = router.kernel.insert(ip(1).into(), None, MAIN_TABLE, Some(6)));
+    cnf.between_writes(|router| router.kernel.insert(ip(1).into(), None, MAIN_TABLE, Some(6)));
     lab::until("explain sees the second rule", || json_of(&site, &["explain", "web-1"])["steered"] == false);
 
     cnf.between_writes(|router| router.restart_mwan3());
