@@ -1,5 +1,7 @@
 //! The `SdewanApplication` resource and the names that users' manifests rely on. Uses `model`.
 
+#[allow(dead_code, reason = "the agent and the controller that use it are not here yet")]
+pub mod node;
 mod parse;
 mod spec;
 mod status;
