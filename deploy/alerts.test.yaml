@@ -47,7 +47,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, cnf: edge/a}
             exp_annotations:
-              summary: A routing table of CNF edge/a is empty, so its traffic leaks. Put the route back.
+              summary: CNF edge/a lacks a route for some steered traffic. Run `sdewan-sync check`.
+  - name: A declared route that is not in place counts, whatever its reason is from minute to minute
+    interval: 1m
+    input_series:
+      - {series: 'sdewan_routes{reason="InSync"}', values: 2x10}
+      - {series: 'sdewan_routes{reason="Syncing"}', values: _ 1 1 stale}
+      - {series: 'sdewan_routes{reason="RouteNotAdded"}', values: _ _ _ 1x10}
+    alert_rule_test:
+      - {alertname: SdewanRouteFailing, eval_time: 5m, exp_alerts: []}
+      - alertname: SdewanRouteFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Some declared routes are not in place. Run `kubectl get sdewanroutes -A -o wide`.
   - name: A deleted CNF leaves no series of its own
     interval: 1m
     input_series:

@@ -2,15 +2,15 @@
 
 use std::net::Ipv4Addr;
 
-use lab::{manifest_of_app, manifest_of_pod};
+use lab::{manifest_of_app, manifest_of_pod, manifest_of_route};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
     api,
-    cluster::slim,
+    cluster::slim::{self, Ours},
     index::{Index, Mode, Policy},
-    model::{Change, Deployment, Desire, DesiredState, Event, Key, Kind, Labels, Table, WatchState},
+    model::{Change, CrdState, Deployment, Desire, DesiredState, Event, Key, Kind, Labels, Table, WatchState},
 };
 
 pub fn key(name: &str) -> Key {
@@ -34,11 +34,20 @@ pub struct World {
 impl World {
     /// Everything is listed, `cnf1` has no replica yet, and tables 40 and 2 are allowed.
     pub fn new(policy: Policy) -> Self {
+        Self::starting_with(policy, Event::Watch(Kind::Routes, WatchState::Listed))
+    }
+
+    pub fn without_routes_crd() -> Self {
+        Self::starting_with(Policy::default(), Event::Crd(Kind::Routes, CrdState::Missing))
+    }
+
+    fn starting_with(policy: Policy, of_routes: Event) -> Self {
         let policy = Policy { routing_tables: vec![Table::WAN, Table(2)], ..policy };
         let mut world = Self { index: Index::new(policy, Mode::Run), generation: 0 };
         for kind in [Kind::Applications, Kind::Deployments, Kind::Namespaces, Kind::Nodes, Kind::Pods] {
             world.index.apply(Event::Watch(kind, WatchState::Listed));
         }
+        world.index.apply(of_routes);
         world.cnf("cnf1", Some("cnf1"));
         world
     }
@@ -94,6 +103,21 @@ impl World {
 
     pub fn remove_app(&mut self, name: &str) -> Change {
         self.index.apply(Event::Application(key(name), None))
+    }
+
+    /// A route by `net1` for `cnf1` with our finalizer, but for these changes. Each new one is the youngest.
+    pub fn route(&mut self, name: &str, changes: Value) -> Change {
+        self.generation += 1;
+        let metadata = json!({"uid": name, "generation": self.generation, "finalizers": [api::FINALIZER]});
+        let mut manifest = manifest_of_route(name, &json!({"metadata": metadata}));
+        json_patch::merge(&mut manifest, &changes);
+        let mut route = decode::<slim::Route>(manifest).project();
+        route.created = self.state().routes.get(&key(name)).map_or(self.generation, |it| it.resource.created);
+        self.index.apply(Event::Route(key(name), Some(Box::new(route))))
+    }
+
+    pub fn remove_route(&mut self, name: &str) -> Change {
+        self.index.apply(Event::Route(key(name), None))
     }
 
     /// With this value of the label `wan`, or gone.

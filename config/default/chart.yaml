@@ -39,7 +39,7 @@ spec:
       jsonPath: .status.livePods
       name: Pods
       type: string
-    - description: Whether the routing table has a route
+    - description: Whether its traffic has routes
       jsonPath: .status.conditions[?(@.type=="Routed")].status
       name: Routed
       type: string
@@ -350,8 +350,8 @@ spec:
                 type: string
               conditions:
                 description: 'First `Ready`, which is `True` exactly when the state
-                  is `In Sync`. Then `Routed`: whether every ready replica has a route
-                  in the routing table.'
+                  is `In Sync`. Then `Routed`: whether every ready replica has routes
+                  for the application''s traffic.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -373,7 +373,7 @@ spec:
                       description: '`True`, `False` or `Unknown`.'
                       type: string
                     type:
-                      description: '`Ready` or `Routed`.'
+                      description: The condition's name, such as `Ready`.
                       type: string
                   required:
                   - lastTransitionTime
@@ -617,21 +617,38 @@ spec:
                       type: string
                     routes:
                       description: Its routes in the application's table, if they
-                        are known and at most 100.
+                        are known and at most 200.
                       nullable: true
                       properties:
-                        destinations:
-                          description: The ranges that it has routes for, with adjacent
-                            ones joined.
+                        nextHops:
+                          default: []
+                          description: Its routes, by where they lead. The narrowest
+                            destination that fits a packet decides.
                           items:
-                            type: string
+                            properties:
+                              destinations:
+                                description: The ranges that go this way.
+                                items:
+                                  type: string
+                                type: array
+                              device:
+                                description: The device that packets leave by. `lo`
+                                  is a dead end, where they are dropped.
+                                type: string
+                              gateway:
+                                description: The next router, if there is one.
+                                nullable: true
+                                type: string
+                            required:
+                            - destinations
+                            - device
+                            type: object
                           type: array
                         table:
                           description: The routing table's number.
                           format: int64
                           type: integer
                       required:
-                      - destinations
                       - table
                       type: object
                     state:
@@ -675,6 +692,550 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+# Source: sdewan-sync/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sdewanroutes.batch.sdewan.akraino.org
+spec:
+  group: batch.sdewan.akraino.org
+  names:
+    kind: SdewanRoute
+    plural: sdewanroutes
+    shortNames:
+    - sdroute
+    singular: sdewanroute
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.cnf
+      name: CNF
+      type: string
+    - jsonPath: .spec.device
+      name: Device
+      type: string
+    - jsonPath: .spec.gateway
+      name: Gateway
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.destinations
+      name: Destinations
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A way into the WAN, which is kept in routing table 40 of every
+          replica of an SD-WAN CNF.
+        properties:
+          spec:
+            description: Which destinations a CNF sends out by which of its devices.
+            properties:
+              cnfPurpose:
+                description: The sdewanPurpose of the CNF, which must be in this resource's
+                  namespace.
+                maxLength: 63
+                minLength: 1
+                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                type: string
+              destinations:
+                description: One to 64 IPv4 ranges or addresses, such as 10.20.0.0/16.
+                  0.0.0.0/0 is the default route.
+                items:
+                  maxLength: 253
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an IPv4 range or address, such as 10.20.0.0/16;
+                      IPv6 and host names are not steered
+                    rule: self.matches('^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$')
+                maxItems: 64
+                minItems: 1
+                type: array
+              device:
+                description: The name of the CNF's network device that the traffic
+                  leaves by, such as net1.
+                maxLength: 15
+                pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]{0,14}$
+                type: string
+              gateway:
+                description: The next router's IPv4 address, which must be on the
+                  device's link. Left out, the destinations are on the link themselves,
+                  as for a tunnel.
+                maxLength: 253
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be one IPv4 address, such as 198.51.100.1
+                  rule: self == '' || self.matches('^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])$')
+              whenDown:
+                description: What becomes of steered traffic while the device is down.
+                  With Drop, the default, it fails at once. With FallThrough it takes
+                  a wider route, or else leaves the CNF unsteered. A single address
+                  always falls through.
+                enum:
+                - Drop
+                - FallThrough
+                nullable: true
+                type: string
+            required:
+            - cnfPurpose
+            - destinations
+            - device
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+              state: Unknown status
+            description: Where the route stands on its CNF.
+            nullable: true
+            properties:
+              appliedGeneration:
+                description: The last generation that was `In Sync`.
+                format: int64
+                nullable: true
+                type: integer
+              cnf:
+                description: The name of the CNF's Deployment.
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                description: '`Ready`, which is `True` exactly when the state is `In
+                  Sync`.'
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause in one word. The troubleshooting page
+                        has an entry for each.
+                      type: string
+                    status:
+                      description: '`True`, `False` or `Unknown`.'
+                      type: string
+                    type:
+                      description: The condition's name, such as `Ready`.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              message:
+                description: The cause of any state but `In Sync`, and what to do
+                  about it. With `In Sync`, advice.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              replicas:
+                default: []
+                description: Each replica of the CNF.
+                items:
+                  properties:
+                    address:
+                      description: The address at which the controller reaches it.
+                      type: string
+                    message:
+                      description: Why it is failing, and what to do.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The name of the CNF's pod.
+                      type: string
+                    ready:
+                      description: Whether the pod is ready. Only ready replicas decide
+                        the route's state.
+                      type: boolean
+                    reason:
+                      description: Why it is failing, in one word.
+                      nullable: true
+                      type: string
+                    state:
+                      description: '`InSync`, `Syncing` or `Failing`.'
+                      type: string
+                  required:
+                  - address
+                  - name
+                  - ready
+                  - state
+                  type: object
+                type: array
+              state:
+                description: '`In Sync`, `Trying to apply`, `Being delete`, or `Unknown
+                  status` until the controller has seen the resource.'
+                type: string
+            required:
+            - state
+            type: object
+        required:
+        - spec
+        title: SdewanRoute
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: sdewan-sync/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sdewannodes.batch.sdewan.akraino.org
+spec:
+  group: batch.sdewan.akraino.org
+  names:
+    kind: SdewanNode
+    plural: sdewannodes
+    singular: sdewannode
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.port
+      name: Port
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The work of one node's agent, named after the node. The controller
+          writes it, and users do not.
+        properties:
+          spec:
+            description: The links that end on this node. The agent lets go at once
+              of a pod or replica that is not listed. It takes a missing resource
+              for an empty one only after 10 s, since deleting the CRD deletes its
+              resources too.
+            properties:
+              excluded:
+                description: 'Ranges that never enter a link: the cluster''s, the
+                  API server''s addresses and link-local ones.'
+                items:
+                  type: string
+                type: array
+              pods:
+                description: The attached pods on this node.
+                items:
+                  properties:
+                    address:
+                      description: The pod's primary IPv4 address.
+                      format: ipv4
+                      type: string
+                    links:
+                      description: One for each CNF. The destinations of different
+                        links do not overlap.
+                      items:
+                        properties:
+                          cnf:
+                            description: The CNF's sdewanPurpose.
+                            type: string
+                          replicas:
+                            description: The addresses of the replicas that may be
+                              used, best first. With none, the traffic is refused.
+                            items:
+                              format: ipv4
+                              type: string
+                            type: array
+                          traffic:
+                            description: 'What enters the link: whatever matches any
+                              of these.'
+                            items:
+                              properties:
+                                destinations:
+                                  description: IPv4 ranges, from which the applications'
+                                    exclusions have been taken. Everywhere is 0.0.0.0/0.
+                                  items:
+                                    type: string
+                                  type: array
+                                ports:
+                                  description: Destination ports. With none, every
+                                    protocol and port enters.
+                                  items:
+                                    properties:
+                                      endPort:
+                                        description: The last port, which may be the
+                                          first. A whole protocol is 1 to 65535.
+                                        format: uint16
+                                        maximum: 65535
+                                        minimum: 1
+                                        type: integer
+                                      port:
+                                        description: The first port.
+                                        format: uint16
+                                        maximum: 65535
+                                        minimum: 1
+                                        type: integer
+                                      protocol:
+                                        description: TCP, UDP or SCTP.
+                                        enum:
+                                        - TCP
+                                        - UDP
+                                        - SCTP
+                                        type: string
+                                    required:
+                                    - endPort
+                                    - port
+                                    - protocol
+                                    type: object
+                                  type: array
+                              required:
+                              - destinations
+                              - ports
+                              type: object
+                            type: array
+                        required:
+                        - cnf
+                        - replicas
+                        - traffic
+                        type: object
+                      type: array
+                    name:
+                      description: The pod's name, for the log.
+                      type: string
+                    namespace:
+                      description: The pod's namespace, for the log.
+                      type: string
+                    revision:
+                      description: Any text that changes with what is asked for this
+                        pod. The agent repeats it in the pod's status.
+                      type: string
+                    uid:
+                      description: The pod's uid, by which the agent finds its network
+                        namespace.
+                      type: string
+                  required:
+                  - address
+                  - links
+                  - name
+                  - namespace
+                  - revision
+                  - uid
+                  type: object
+                type: array
+              port:
+                description: The links' UDP port, at both ends.
+                format: uint16
+                maximum: 65535
+                minimum: 1
+                type: integer
+              replicas:
+                description: The replicas on this node that serve attached pods. One
+                  that is terminating stays until its pod is gone.
+                items:
+                  properties:
+                    address:
+                      description: The pod's primary IPv4 address.
+                      format: ipv4
+                      type: string
+                    devices:
+                      description: The devices that the attached applications' tables
+                        use. What comes from a link is forwarded only by these, and
+                        never by lo.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: The pod's name, for the log.
+                      type: string
+                    namespace:
+                      description: The pod's namespace, for the log.
+                      type: string
+                    pods:
+                      description: The addresses of all the attached pods of this
+                        CNF, on any node. The replica takes packets from no other.
+                      items:
+                        format: ipv4
+                        type: string
+                      type: array
+                    uid:
+                      description: The uid of the replica's pod, by which the agent
+                        finds its network namespace.
+                      type: string
+                  required:
+                  - address
+                  - devices
+                  - name
+                  - namespace
+                  - pods
+                  - uid
+                  type: object
+                type: array
+            required:
+            - excluded
+            - pods
+            - port
+            - replicas
+            type: object
+          status:
+            description: What the node's agent has done, and what its probes show.
+              Only that agent writes it.
+            nullable: true
+            properties:
+              agentUid:
+                default: ""
+                description: The uid of the agent's pod that wrote this. It holds
+                  only while that pod is ready.
+                type: string
+              observedGeneration:
+                default: 0
+                description: The generation that the agent has read. Its work on that
+                  may still be under way.
+                format: int64
+                type: integer
+              pods:
+                default: []
+                description: The pods of the spec that the agent has worked on.
+                items:
+                  properties:
+                    links:
+                      description: One for each link of that entry.
+                      items:
+                        properties:
+                          answers:
+                            description: Whether full-sized probes come back from
+                              that replica. False with no fault means that the first
+                              are under way.
+                            type: boolean
+                          cnf:
+                            description: The CNF's sdewanPurpose.
+                            type: string
+                          fault:
+                            description: Why the link does not work.
+                            nullable: true
+                            properties:
+                              detail:
+                                description: What failed, in a few words.
+                                type: string
+                              reason:
+                                description: NoReplica, ProbesLost, NoNamespace, Unsupported,
+                                  Forbidden, PortInUse or Failed.
+                                enum:
+                                - NoReplica
+                                - ProbesLost
+                                - NoNamespace
+                                - Unsupported
+                                - Forbidden
+                                - PortInUse
+                                - Failed
+                                type: string
+                            required:
+                            - detail
+                            - reason
+                            type: object
+                          guarded:
+                            description: Whether the link's traffic enters the link
+                              or is dropped, so that none can leak.
+                            type: boolean
+                          replica:
+                            description: The address of the replica in use.
+                            format: ipv4
+                            nullable: true
+                            type: string
+                        required:
+                        - answers
+                        - cnf
+                        - guarded
+                        type: object
+                      type: array
+                    revision:
+                      description: The revision of the pod's entry that this answers.
+                      type: string
+                    uid:
+                      description: The pod's uid.
+                      type: string
+                  required:
+                  - links
+                  - revision
+                  - uid
+                  type: object
+                type: array
+              releasing:
+                default: []
+                description: The uids of pods that are not in the observed generation,
+                  and may still hold a part of a link.
+                items:
+                  type: string
+                type: array
+              replicas:
+                default: []
+                description: The replicas of the spec that the agent has worked on.
+                items:
+                  properties:
+                    fault:
+                      description: Why the replica's end of the links is not set up.
+                        With none, it is.
+                      nullable: true
+                      properties:
+                        detail:
+                          description: What failed, in a few words.
+                          type: string
+                        reason:
+                          description: NoReplica, ProbesLost, NoNamespace, Unsupported,
+                            Forbidden, PortInUse or Failed.
+                          enum:
+                          - NoReplica
+                          - ProbesLost
+                          - NoNamespace
+                          - Unsupported
+                          - Forbidden
+                          - PortInUse
+                          - Failed
+                          type: string
+                      required:
+                      - detail
+                      - reason
+                      type: object
+                    uid:
+                      description: The uid of the replica's pod.
+                      type: string
+                  required:
+                  - uid
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: SdewanNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
 
 ---
 # Source: sdewan-sync/templates/rbac.yaml
@@ -691,6 +1252,7 @@ rules:
     - batch.sdewan.akraino.org
     resources:
     - sdewanapplications
+    - sdewanroutes
     verbs:
     - get
     - list
@@ -700,6 +1262,7 @@ rules:
     - batch.sdewan.akraino.org
     resources:
     - sdewanapplications/status
+    - sdewanroutes/status
     verbs:
     - patch
   - apiGroups:
@@ -728,6 +1291,7 @@ rules:
     - apiextensions.k8s.io
     resourceNames:
     - sdewanapplications.batch.sdewan.akraino.org
+    - sdewanroutes.batch.sdewan.akraino.org
     resources:
     - customresourcedefinitions
     verbs:

@@ -1,12 +1,15 @@
-//! The `SdewanApplication` resource and the names that users' manifests rely on. Uses `model`.
+//! Our resources, and the names that users' manifests rely on. Uses `model`.
 
 #[allow(dead_code, reason = "the agent and the controller that use it are not here yet")]
 pub mod node;
 mod parse;
+mod route;
 mod spec;
 mod status;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+pub use route::{DEVICE, RouteOnReplica, RouteSpec, RouteStatus, SdewanRoute};
 pub use spec::{LABEL_KEY, LabelSelector, NETWORK, SdewanApplication, Spec};
 pub use status::{
     Condition, ExcludedPod, Flags, LISTED_PODS, LISTED_RULES, Member, Note, OtherRecord, ReplicaState, ReplicaStatus,
@@ -36,8 +39,13 @@ pub const RELEASED: &str = "released";
 /// How this program signs its writes, its Events and its Lease.
 pub const PROGRAM: &str = "sdewan-sync";
 
+fn crds() -> Vec<CustomResourceDefinition> {
+    vec![SdewanApplication::crd(), SdewanRoute::crd(), node::SdewanNode::crd()]
+}
+
+/// One YAML document for each CRD.
 pub fn crd_yaml() -> Result<String, serde_saphyr::SerializeError> {
-    serde_saphyr::to_string(&SdewanApplication::crd())
+    Ok(crds().iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }
 
 #[cfg(test)]
@@ -47,9 +55,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_committed_crd_is_up_to_date() {
-        let committed = include_str!("../../crds/sdewanapplications.yaml");
-        assert!(committed == crd_yaml().unwrap(), "run `cargo xtask generate`");
+    fn the_committed_crds_are_up_to_date() {
+        let read = |path: &str| std::fs::read_to_string(lab::project_root().join(path)).unwrap();
+        let files = crds().into_iter().map(|crd| read(&format!("crds/{}.yaml", crd.spec.names.plural)));
+        for committed in [crate::text::joined(files, "---\n"), read("deploy/helm/sdewan-sync/files/crd.yaml")] {
+            assert!(committed == crd_yaml().unwrap(), "run `cargo xtask generate`");
+        }
     }
 
     fn undescribed(schema: &Value, path: &str) -> Vec<String> {
@@ -64,8 +75,8 @@ mod tests {
 
     #[test]
     fn every_field_is_described() {
-        let crd = serde_json::to_value(SdewanApplication::crd()).unwrap();
-        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-        assert_eq!(undescribed(schema, ""), [""; 0]);
+        for crd in crds().iter().map(|crd| serde_json::to_value(crd).unwrap()) {
+            assert_eq!(undescribed(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], ""), [""; 0]);
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     text::{excerpt, joined, some_of},
 };
 
-fn invalid(message: impl Into<String>) -> Problem {
+pub(super) fn invalid(message: impl Into<String>) -> Problem {
     Problem::new(Reason::InvalidSpec, message)
 }
 
@@ -25,16 +25,19 @@ fn range(text: &str) -> Option<Ipv4Net> {
     Ipv4Net::new(address.parse::<Ipv4Addr>().ok()?, length).ok()
 }
 
-fn ranges(texts: &Option<Vec<String>>) -> Vec<Ipv4Net> {
-    let mut ranges: Vec<_> = texts.iter().flatten().filter_map(|text| range(text)).map(|range| range.trunc()).collect();
+fn list(field: &Option<Vec<String>>) -> &[String] {
+    field.as_deref().unwrap_or_default()
+}
+
+pub(super) fn ranges(texts: &[String]) -> Vec<Ipv4Net> {
+    let mut ranges: Vec<_> = texts.iter().filter_map(|text| range(text)).map(|range| range.trunc()).collect();
     ranges.sort_unstable();
     ranges.dedup();
     ranges
 }
 
 /// Names every entry of the list that is no range.
-fn fault_of_ranges(field: &str, texts: &Option<Vec<String>>) -> Option<String> {
-    let texts = texts.as_deref()?;
+pub(super) fn fault_of_ranges(field: &str, texts: &[String]) -> Option<String> {
     if texts.len() > MOST_RANGES {
         return Some(format!("spec.{field} has over {MOST_RANGES} ranges. Merge them into wider ones."));
     }
@@ -45,6 +48,12 @@ fn fault_of_ranges(field: &str, texts: &Option<Vec<String>>) -> Option<String> {
             "spec.{field} takes IPv4 ranges or addresses, such as 10.20.0.0/16, and no IPv6 or host names. Correct {bad}."
         )
     })
+}
+
+/// Advice on the first range that names an address inside itself.
+pub(super) fn host_bits(texts: &[String]) -> Option<String> {
+    let written = texts.iter().filter_map(|text| range(text)).find(|range| range.trunc() != *range)?;
+    Some(format!("The range {written} is read as {}; for one address, write {}.", written.trunc(), written.addr()))
 }
 
 impl LabelSelector {
@@ -93,11 +102,12 @@ impl Spec {
     }
 
     fn traffic(&self) -> Result<Traffic, Problem> {
-        let mut faults = Vec::from_iter(fault_of_ranges("destinations", &self.destinations));
-        faults.extend(fault_of_ranges("excludedDestinations", &self.excluded_destinations));
-        let mut traffic = Traffic { excluded: ranges(&self.excluded_destinations), ..Traffic::default() };
+        let mut faults = Vec::from_iter(fault_of_ranges("destinations", list(&self.destinations)));
+        faults.extend(fault_of_ranges("excludedDestinations", list(&self.excluded_destinations)));
+        let mut traffic = Traffic { excluded: ranges(list(&self.excluded_destinations)), ..Traffic::default() };
         if self.destinations.is_some() {
-            traffic.destinations = ranges(&self.destinations);
+            traffic.destinations = ranges(list(&self.destinations));
+            traffic.lists_destinations = true;
         }
         if let Some(number) = self.routing_table {
             match u32::try_from(number).map(Table) {
@@ -110,7 +120,7 @@ impl Spec {
         }
         if traffic.destinations.is_empty() {
             Err(invalid("spec.destinations is empty. List a range, or leave the field out to steer all traffic."))
-        } else if traffic.destinations.iter().all(|&range| traffic.precision(range).is_none()) {
+        } else if traffic.ranges().is_empty() {
             Err(invalid("spec.excludedDestinations covers all of the destinations. Narrow it."))
         } else {
             Ok(traffic)
@@ -118,14 +128,19 @@ impl Spec {
     }
 
     fn advice(&self) -> Option<String> {
-        let sentences = [self.host_bits(), self.covered_destinations(), self.idle_ports()];
+        let sentences = [
+            host_bits(list(&self.destinations)),
+            host_bits(list(&self.excluded_destinations)),
+            self.covered_destinations(),
+            self.idle_ports(),
+        ];
         Some(joined(sentences.into_iter().flatten(), " ")).filter(|advice| !advice.is_empty())
     }
 
     fn covered_destinations(&self) -> Option<String> {
         self.traffic().ok()?;
-        let excluded = Ipv4Net::aggregate(&ranges(&self.excluded_destinations));
-        let mut covered = ranges(&self.destinations);
+        let excluded = Ipv4Net::aggregate(&ranges(list(&self.excluded_destinations)));
+        let mut covered = ranges(list(&self.destinations));
         covered.retain(|range| excluded.iter().any(|exclusion| exclusion.contains(range)));
         (!covered.is_empty()).then(|| {
             format!("Listing {} has no effect, since spec.excludedDestinations covers that.", some_of(&covered))
@@ -140,12 +155,6 @@ impl Spec {
             (None, None) => return None,
         };
         Some(format!("{fields} no effect: traffic is steered whatever its port."))
-    }
-
-    fn host_bits(&self) -> Option<String> {
-        let texts = self.destinations.iter().chain(&self.excluded_destinations).flatten();
-        let written = texts.filter_map(|text| range(text)).find(|range| range.trunc() != *range)?;
-        Some(format!("The range {written} is read as {}; for one address, write {}.", written.trunc(), written.addr()))
     }
 }
 

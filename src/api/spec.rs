@@ -9,9 +9,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::Status;
 
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
-const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+pub(super) const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 pub const NETWORK: &str = r"^(([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]*)?$";
-const RANGE: &str = r"^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(/(3[0-2]|[12]?[0-9]))?$";
+pub(super) const ADDRESS: &str =
+    r"((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])";
 /// In each of the two lists. A range costs one rule for every pod.
 pub const MOST_RANGES: usize = 64;
 
@@ -28,7 +29,7 @@ pub const MOST_RANGES: usize = 64;
     printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#,
     printcolumn = r#"{"name": "CNF", "type": "string", "jsonPath": ".status.cnf"}"#,
     printcolumn = r#"{"name": "Pods", "type": "string", "jsonPath": ".status.livePods", "description": "Steered of selected, without finished pods"}"#,
-    printcolumn = r#"{"name": "Routed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Routed\")].status", "description": "Whether the routing table has a route"}"#,
+    printcolumn = r#"{"name": "Routed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Routed\")].status", "description": "Whether its traffic has routes"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "Traffic", "type": "string", "jsonPath": ".status.traffic", "priority": 1}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
@@ -91,9 +92,9 @@ pub struct Spec {
 }
 
 /// A rule in place of a pattern, since the API server would show the pattern to someone who wrote an IPv6 range or a name.
-fn range_schema() -> serde_json::Value {
+pub(super) fn range_schema() -> serde_json::Value {
     serde_json::json!({"type": "string", "maxLength": 253, "x-kubernetes-validations": [{
-        "rule": format!("self.matches('{RANGE}')"),
+        "rule": format!("self.matches('^{ADDRESS}(/(3[0-2]|[12]?[0-9]))?$')"),
         "message": "must be an IPv4 range or address, such as 10.20.0.0/16; IPv6 and host names are not steered",
     }]})
 }

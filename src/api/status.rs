@@ -1,8 +1,10 @@
 //! What the controller reports. Doc comments here are what `kubectl explain` prints.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
+    net::Ipv4Addr,
 };
 
 use ipnet::Ipv4Net;
@@ -10,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Application, CrossNamespace, Policy, Reason, Reported, Table},
+    model::{Application, CrossNamespace, NextHop, Policy, Reason, Reported, RouteTable, Table},
     text::excerpt,
 };
 
@@ -18,6 +20,7 @@ use crate::{
 pub const LISTED_PODS: usize = 100;
 /// How many rules a note lists.
 pub const LISTED_RULES: usize = 100;
+const LISTED_ROUTES: usize = 200;
 
 /// Where the application stands on its CNF.
 #[derive(Clone, Debug, Default, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
@@ -41,7 +44,7 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub applied_time: Option<String>,
-    /// First `Ready`, which is `True` exactly when the state is `In Sync`. Then `Routed`: whether every ready replica has a route in the routing table.
+    /// First `Ready`, which is `True` exactly when the state is `In Sync`. Then `Routed`: whether every ready replica has routes for the application's traffic.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -131,6 +134,16 @@ pub enum State {
     Unknown,
 }
 
+impl State {
+    pub fn of(is_in_sync: bool, is_deleting: bool) -> Self {
+        match (is_in_sync, is_deleting) {
+            (true, _) => Self::InSync,
+            (false, true) => Self::Deleting,
+            (false, false) => Self::Applying,
+        }
+    }
+}
+
 impl fmt::Display for State {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(formatter)
@@ -140,7 +153,7 @@ impl fmt::Display for State {
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// `Ready` or `Routed`.
+    /// The condition's name, such as `Ready`.
     #[serde(rename = "type")]
     pub kind: String,
     /// `True`, `False` or `Unknown`.
@@ -191,7 +204,7 @@ pub struct ExcludedPod {
     pub message: String,
 }
 
-#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicaStatus {
     /// The name of the CNF's pod.
@@ -212,7 +225,7 @@ pub struct ReplicaStatus {
     /// Why it is failing, and what to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// Its routes in the application's table, if they are known and at most 100.
+    /// Its routes in the application's table, if they are known and at most 200.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub routes: Option<TableRoutes>,
     /// Advice that does not change the state.
@@ -224,11 +237,53 @@ pub struct ReplicaStatus {
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct TableRoutes {
     /// The routing table's number.
     pub table: i64,
-    /// The ranges that it has routes for, with adjacent ones joined.
-    pub destinations: Vec<String>,
+    /// Its routes, by where they lead. The narrowest destination that fits a packet decides.
+    #[serde(default)]
+    next_hops: Vec<NextHopRoutes>,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+struct NextHopRoutes {
+    /// The device that packets leave by. `lo` is a dead end, where they are dropped.
+    device: String,
+    /// The next router, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    gateway: Option<Ipv4Addr>,
+    /// The ranges that go this way.
+    #[schemars(with = "Vec<String>")]
+    destinations: Vec<Ipv4Net>,
+}
+
+impl TableRoutes {
+    /// Nothing, if the routes are too many to list.
+    pub fn new(table: Table, routes: &RouteTable) -> Option<Self> {
+        // Simplifying leaves at least a third.
+        let simplified = (routes.routes().len() <= 3 * LISTED_ROUTES).then(|| routes.simplified());
+        let mut by_next_hop = BTreeMap::<_, Vec<_>>::new();
+        for route in simplified.filter(|routes| routes.len() <= LISTED_ROUTES)? {
+            by_next_hop.entry(route.next_hop).or_default().push(route.destination);
+        }
+        let entry = |(NextHop { device, gateway }, destinations)| NextHopRoutes {
+            device: device.to_string(),
+            gateway,
+            destinations,
+        };
+        Some(Self { table: table.0.into(), next_hops: by_next_hop.into_iter().map(entry).collect() })
+    }
+
+    pub fn parse(&self) -> Option<(Table, RouteTable)> {
+        let mut routes = Vec::new();
+        for NextHopRoutes { device, gateway, destinations } in &self.next_hops {
+            let next_hop = NextHop { device: device.into(), gateway: *gateway };
+            routes.extend(destinations.iter().map(|&destination| next_hop.to(destination)));
+        }
+        Some((Table(self.table.try_into().ok()?), RouteTable::new(routes)))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
@@ -244,12 +299,23 @@ pub struct OtherRecord {
     pub table: String,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Hash, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Hash, PartialEq, Serialize)]
 pub enum ReplicaState {
     InSync,
+    #[default]
     Syncing,
     #[serde(other)]
     Failing,
+}
+
+impl ReplicaState {
+    pub fn of(is_failing: bool, is_in_sync: bool) -> Self {
+        match (is_failing, is_in_sync) {
+            (true, _) => Self::Failing,
+            (false, true) => Self::InSync,
+            (false, false) => Self::Syncing,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]

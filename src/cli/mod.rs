@@ -34,7 +34,7 @@ pub enum Command {
     Apply(apply::Args),
     /// Show what `apply` would change, and which pods' steering; exit 0 for nothing, 1 for a change, 2 for an error
     Diff(apply::Args),
-    /// Show where applications stand on one or many clusters
+    /// Show where applications and routes stand on one or many clusters
     Status(status::Args),
     /// Delete manifests or a group from one or many clusters, and wait until the rules are gone
     Delete(delete::Args),
@@ -46,9 +46,9 @@ pub enum Command {
     Explain(explain::Args),
     /// In an init container: wait until the pod is steered
     Wait(wait::Args),
-    /// Free every application of this controller's finalizer, once the controller is stopped
+    /// Free every application and route of this controller's finalizer, once the controller is stopped
     Release(release::Args),
-    /// Print the CustomResourceDefinition
+    /// Print the CustomResourceDefinitions
     Crd,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },

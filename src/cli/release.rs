@@ -1,6 +1,6 @@
-//! `release`: frees applications and pods of a controller that is gone.
+//! `release`: frees applications, routes and pods of a controller that is gone.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, marker::PhantomData, sync::Arc, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
 use futures::StreamExt;
@@ -12,12 +12,15 @@ use tracing::{level_filters::LevelFilter, warn};
 use super::{pipeline::Pipeline, say, sites::OneSite};
 use crate::{
     api,
-    cluster::{client, crd, lease, slim},
+    cluster::{
+        client, crd, lease,
+        slim::{self, Ours},
+    },
     cnf::Dialling,
-    fleet::{Failure, Fault, Link},
+    fleet::{Failure, Fault, Link, found},
     index::{Mode, Policy},
     inject,
-    model::{CrdState, Key, LeadershipSource},
+    model::{CrdState, Key, Kind, LeadershipSource},
     observe::logging,
     replica::Settings,
     report::{self, requests},
@@ -34,11 +37,11 @@ type Faults = BTreeMap<Key, String>;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("rules").required(true))]
 pub struct Args {
-    /// Leave the rules on the CNFs. Needs only the API server
+    /// Leave the rules and declared routes on the CNFs. Needs only the API server
     #[arg(long, group = "rules")]
     keep_rules: bool,
 
-    /// Remove the rules first. Must run where the CNFs' pods can be reached, with the controller's flags
+    /// Remove the rules and declared routes first. Must run where the CNFs' pods can be reached, with the controller's flags
     #[arg(long, group = "rules")]
     remove_rules: bool,
 
@@ -80,22 +83,15 @@ impl Args {
                 bail!("cannot read the Lease, to see that no controller is running: {}", client::describe(&error))
             }
         }
-        let definition = crd::Definition::of::<api::SdewanApplication>();
-        let crd = match definition.state(&client).await {
-            Ok(state) => state,
-            Err(error) if client::status_code(&error) == Some(403) => {
-                warn!("you may not read the CRD, so be sure that it is this release's");
-                CrdState::Fits
+        let applications = Held::<slim::Application>::read(&client).await?;
+        let routes = Held::<slim::Route>::read(&client).await?;
+        if self.remove_rules {
+            applications.ensure_readable()?;
+            // With no CRD, no route is declared, and none is removed.
+            if routes.crd != CrdState::Missing {
+                routes.ensure_readable()?;
             }
-            Err(error) => bail!("cannot read the CRD: {}", client::describe(&error)),
-        };
-        ensure!(self.keep_rules || matches!(crd, CrdState::Fits | CrdState::Deleting), definition.describe(crd));
-        let applications = match crd {
-            CrdState::Missing => Vec::new(),
-            _ => list(&client, |it: slim::Application| Some(slim::key(&it)))
-                .await
-                .map_err(|failure| Fault::from(failure).about("cannot list the applications"))?,
-        };
+        }
         let (keep_rules, keep_waiting) = (self.keep_rules, self.keep_waiting);
         let webhook = self.webhook_configuration.clone();
         let mut faults = Faults::new();
@@ -103,22 +99,9 @@ impl Args {
             faults = on_unnamed_cnfs(&client, &self.policy).await?;
             faults.append(&mut self.clear_replicas(&client).await?);
         }
-        let (mut released, with_rules_left) = (0, faults.clone());
-        let free = async |key: Key| {
-            let outcome = free(&client, &key, crd, keep_rules, with_rules_left.contains_key(&key)).await;
-            (key, outcome)
-        };
-        let mut outcomes = futures::stream::iter(applications).map(free).buffered(WRITES_AT_ONCE);
-        while let Some((key, outcome)) = outcomes.next().await {
-            match outcome {
-                Ok(false) => {}
-                Ok(true) => {
-                    say(&format!("released {key}"));
-                    released += 1;
-                }
-                Err(fault) => drop(faults.entry(key).or_insert(fault)),
-            }
-        }
+        let left = faults.clone();
+        let released = applications.free(&client, keep_rules, &left, &mut faults).await
+            + routes.free(&client, keep_rules, &left, &mut faults).await;
         say(&format!("{released} released"));
         if !keep_waiting {
             release_webhook(&client, &webhook, &mut faults).await;
@@ -160,7 +143,72 @@ impl Args {
     }
 }
 
-/// The applications whose CNF is outside `--cnf-namespaces`, and so is not cleared.
+/// The resources of one kind.
+struct Held<K> {
+    crd: CrdState,
+    keys: Vec<Key>,
+    kind: PhantomData<K>,
+}
+
+impl<K: Ours> Held<K> {
+    async fn read(client: &Client) -> anyhow::Result<Self> {
+        let crd = match K::definition().state(client).await {
+            Ok(state) => state,
+            Err(error) if client::status_code(&error) == Some(403) => {
+                warn!("you may not read the CRD {}, so be sure that it is this release's", K::definition().name);
+                CrdState::Fits
+            }
+            Err(error) => bail!("cannot read the CRD: {}", client::describe(&error)),
+        };
+        let keys = match list(client, |it: K| Some(slim::key(&it))).await {
+            Err(failure) if failure.is(404) => Vec::new(),
+            Err(failure) if failure.is(403) && K::KIND == Kind::Routes => {
+                warn!("you may not list the routes, so any that there are keep their finalizer");
+                Vec::new()
+            }
+            listed => {
+                listed.map_err(|it| Fault::from(it).about(format!("cannot list the {}", <&str>::from(K::KIND))))?
+            }
+        };
+        Ok(Self { crd, keys, kind: PhantomData })
+    }
+
+    fn ensure_readable(&self) -> anyhow::Result<()> {
+        ensure!(matches!(self.crd, CrdState::Fits | CrdState::Deleting), K::definition().describe(self.crd));
+        Ok(())
+    }
+
+    /// Returns how many have lost our finalizer. Those that are among the `left` keep it.
+    async fn free(self, client: &Client, kept_rules: bool, left: &Faults, faults: &mut Faults) -> usize {
+        let free = async |key: Key| {
+            let name = fault_name(K::KIND, &key);
+            let outcome = free::<K>(client, &key, self.crd, kept_rules, left.contains_key(&name)).await;
+            (name, outcome)
+        };
+        let mut outcomes = futures::stream::iter(self.keys).map(free).buffered(WRITES_AT_ONCE);
+        let mut released = 0;
+        while let Some((name, outcome)) = outcomes.next().await {
+            match outcome {
+                Ok(false) => {}
+                Ok(true) => {
+                    say(&format!("released {name}"));
+                    released += 1;
+                }
+                Err(fault) => {
+                    faults.entry(name).or_insert(fault);
+                }
+            }
+        }
+        released
+    }
+}
+
+/// A route may have the name of an application.
+fn fault_name(kind: Kind, key: &Key) -> Key {
+    if kind == Kind::Routes { Key::new(key.namespace(), &format!("route/{}", key.name())) } else { key.clone() }
+}
+
+/// The applications and routes whose CNF is outside `--cnf-namespaces`, and so is not cleared.
 async fn on_unnamed_cnfs(client: &Client, policy: &Policy) -> anyhow::Result<Faults> {
     let cnfs = list(client, |it: slim::Deployment| Some((slim::key(&it), it.project()?.purpose))).await;
     let cnfs = cnfs.map_err(|failure| Fault::from(failure).about("cannot list the Deployments"))?;
@@ -176,16 +224,26 @@ async fn on_unnamed_cnfs(client: &Client, policy: &Policy) -> anyhow::Result<Fau
         let remedy = format!("add {} to --cnf-namespaces, or give --keep-rules", cnf.namespace());
         (!is_named(&cnf)).then(|| (key, format!("any rules that it has on the CNF {cnf} are left; {remedy}")))
     };
-    let faults = list(client, fault).await;
-    Ok(faults.map_err(|failure| Fault::from(failure).about("cannot list the applications"))?.into_iter().collect())
+    let of_route = |route: slim::Route| {
+        let key = slim::key(&route);
+        let has_cnf = cnfs
+            .iter()
+            .any(|(cnf, purpose)| cnf.namespace() == key.namespace() && route.project().purpose() == Some(purpose));
+        let message = format!("its routes are left; add {} to --cnf-namespaces, or give --keep-rules", key.namespace());
+        (has_cnf && !is_named(&key)).then(|| (fault_name(Kind::Routes, &key), message))
+    };
+    let faults = list(client, fault).await.map_err(|it| Fault::from(it).about("cannot list the applications"))?;
+    let of_routes =
+        found(list(client, of_route).await).map_err(|it| Fault::from(it).about("cannot list the routes"))?;
+    Ok(faults.into_iter().chain(of_routes.into_iter().flatten()).collect())
 }
 
-fn reported_cnf(application: &slim::Application) -> Option<Key> {
-    let status = application.status()?;
+fn reported_cnf(resource: &impl Ours) -> Option<Key> {
+    let status = resource.status()?;
     Some(Key::new(status.cnf_namespace.as_ref()?, status.cnf.as_ref()?))
 }
 
-/// By application; and by CNF, for one that no application names but that may hold records of ours.
+/// By application and route; and by CNF, for one that no application names but that may hold records of ours.
 fn holdups(pipeline: &Pipeline) -> Faults {
     let (facts, mut holdups) = (pipeline.facts(), Faults::new());
     for (key, cnf) in &facts.state.cnfs {
@@ -194,7 +252,8 @@ fn holdups(pipeline: &Pipeline) -> Faults {
         let holdup = joined(behind.map(|it| it.why_behind(it.any_fault())), " ");
         if !holdup.is_empty() {
             let concerned = cnf.applications.iter().chain(cnf.applications.is_empty().then_some(key));
-            holdups.extend(concerned.map(|key| (key.clone(), holdup.clone())));
+            let routes = cnf.routes.resources.iter().map(|key| fault_name(Kind::Routes, key));
+            holdups.extend(concerned.cloned().chain(routes).map(|key| (key, holdup.clone())));
         }
     }
     holdups
@@ -214,32 +273,34 @@ where
 }
 
 /// Leaves a status that is true, and takes our finalizer off unless rules are left. Returns whether it took it off.
-async fn free(
+async fn free<K: Ours>(
     client: &Client,
     key: &Key,
     crd: CrdState,
     kept_rules: bool,
     has_rules_left: bool,
 ) -> Result<bool, String> {
-    let api = Api::<slim::Application>::namespaced(client.clone(), key.namespace());
+    let api = Api::<K>::namespaced(client.clone(), key.namespace());
     let mut is_told = crd == CrdState::Unfit;
     loop {
         let Some(object) = api.get_opt(key.name()).await.map_err(|it| client::describe(&it))? else { return Ok(false) };
-        let (cnf, application) = (reported_cnf(&object), object.project());
-        if crd == CrdState::Unfit && application.has_our_finalizer && !application.deleting {
+        let (cnf, resource) = (reported_cnf(&object), object.project());
+        if crd == CrdState::Unfit && resource.has_our_finalizer && !resource.deleting {
             return Err(format!("a write could erase its fields, since the CRD {}", crd::meaning(crd)));
         }
-        let outcome = if !is_told && (application.has_our_finalizer || application.reported.reason.is_some()) {
-            let mut status = report::released(&application, kept_rules || has_rules_left, &requests::timestamp());
+        let outcome = if !is_told && (resource.has_our_finalizer || resource.reported.reason.is_some()) {
+            let mut status = report::released(&resource, K::KIND, kept_rules || has_rules_left, &requests::timestamp());
             // A later run must know where the rules were left.
             if let Some(cnf) = cnf.filter(|_| kept_rules || has_rules_left) {
                 status.cnf = Some(cnf.name().into());
                 status.cnf_namespace = Some(cnf.namespace().into());
             }
-            requests::set_status(client, key, &application, &status).await.map(|()| is_told = true)
-        } else if application.has_our_finalizer && !has_rules_left {
-            let finalizers = report::finalizers_without(&application, &[api::FINALIZER]);
-            match requests::set_finalizers(client, key, &application, &finalizers).await {
+            requests::set_status(client, K::KIND, key, &resource.resource_version, &status)
+                .await
+                .map(|()| is_told = true)
+        } else if resource.has_our_finalizer && !has_rules_left {
+            let finalizers = report::finalizers_without(&resource, &[api::FINALIZER]);
+            match requests::set_finalizers(client, K::KIND, key, &resource.resource_version, &finalizers).await {
                 Ok(()) => return Ok(true),
                 failure => failure,
             }

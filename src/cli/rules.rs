@@ -11,7 +11,7 @@ use anyhow::ensure;
 use super::{Output, sites::OneSite, table};
 use crate::{
     cnf::Dialling,
-    inspect::rules::{Holdings, Query, Row},
+    inspect::rules::{HeldRoute, Holdings, Query, Row},
     text::{counted, joined},
 };
 
@@ -84,12 +84,15 @@ fn print(holdings: &Holdings) -> io::Result<()> {
         say("Recorded, but not in the kernel, so these steer nothing:")?;
         print_rules(&holdings.missing)?;
     }
-    let mut routes = vec![["REPLICA", "TABLE", "ROUTE TO", "GATEWAY", "DEVICE"].map(String::from)];
+    let mut routes = vec![["REPLICA", "TABLE", "ROUTE TO", "GATEWAY", "DEVICE", "OWNER"].map(String::from)];
     for table in &holdings.routes {
-        let row =
-            |[to, gateway, device]: [String; 3]| [table.replica.clone(), table.table.clone(), to, gateway, device];
-        routes.extend(table.routes.iter().map(|it| row([&it.destination, &it.gateway, &it.device].map(or_dash))));
-        routes.extend(table.routes.is_empty().then(|| row(["(no route)", "-", "-"].map(String::from))));
+        let row = |[to, gateway, device]: [String; 3], owner| {
+            [table.replica.clone(), table.table.clone(), to, gateway, device, owner]
+        };
+        for HeldRoute { route, owner, .. } in &table.routes {
+            routes.push(row([&route.destination, &route.gateway, &route.device].map(or_dash), or_dash(owner)));
+        }
+        routes.extend(table.routes.is_empty().then(|| row(["(no route)", "-", "-"].map(String::from), "-".into())));
     }
     if routes.len() > 1 {
         writeln!(io::stdout())?;

@@ -62,7 +62,7 @@ pub struct Args {
     #[arg(long, value_name = "RULES", default_value_t = 10_000)]
     max_rules_per_namespace: usize,
 
-    /// Put back the routes of table 40 that a replica has lost and still has the records of
+    /// Put back other people's routes in table 40 that a replica has lost and still has the records of
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
     #[arg(value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     restore_routes: bool,

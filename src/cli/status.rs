@@ -1,4 +1,4 @@
-//! `status`: a row for each application and site.
+//! `status`: a row for each application or route, and site.
 
 use std::{
     cell::{Cell, RefCell},
@@ -32,11 +32,11 @@ const HEADER: [&str; COLUMNS] = ["SITE", "NAMESPACE", "NAME", "STATE", "CNF", "P
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the application of this name
+    /// Only the application or route of this name
     #[arg(value_parser = crate::api::object_name)]
     name: Option<String>,
 
-    /// Only applications whose labels match
+    /// Only those whose labels match
     #[arg(short = 'l', long)]
     selector: Option<String>,
 
@@ -70,7 +70,8 @@ fn cells(row: &Row) -> [String; COLUMNS] {
     let pods = row.live_pods.clone().or(pods);
     let replicas = row.replicas_in_sync.zip(row.replicas).map(|(in_sync, all)| format!("{in_sync}/{all}"));
     let [namespace, name, cnf, pods, replicas] = [&row.namespace, &row.name, &row.cnf, &pods, &replicas].map(or_dash);
-    let unknown = if row.replicas.is_some() { "Unknown" } else { "-" };
+    let name = if row.is_of_route() { format!("route/{name}") } else { name };
+    let unknown = if row.replicas.is_some() && !row.is_of_route() { "Unknown" } else { "-" };
     let routed = row.routed.map_or(unknown, |routed| if routed { "True" } else { "False" }).to_owned();
     [&row.site, &namespace, &name, &row.state, &cnf, &pods, &replicas, &routed, &row.message]
         .map(|cell| printable(cell))

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client;
-use crate::model::CrdState;
+use crate::{api::SdewanRoute, model::CrdState};
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = CustomResourceDefinition)]
@@ -53,7 +53,9 @@ impl Definition {
     }
 
     pub fn describe(&self, state: CrdState) -> String {
-        format!("the CRD {} {}", self.name, meaning(state))
+        let meaning = meaning(state);
+        let is_of_routes = self.name == SdewanRoute::crd_name();
+        format!("the CRD {} {}", self.name, if is_of_routes { meaning.replace("no rule", "no route") } else { meaning })
     }
 }
 
@@ -64,7 +66,7 @@ pub fn meaning(state: CrdState) -> String {
         CrdState::Unfit => "lacks this controller's fields, so no rule is removed and no resource is read or written; \
                             replace it with `sdewan-sync crd | kubectl apply --server-side --force-conflicts -f -`"
             .into(),
-        CrdState::Deleting => "is being deleted, so no rule is removed; save the applications, stop the controller, \
+        CrdState::Deleting => "is being deleted, so no rule is removed; save its resources, stop the controller, \
                                run `sdewan-sync release --keep-rules --keep-waiting`, and apply `sdewan-sync crd` again"
             .into(),
         CrdState::Missing => format!("is missing, so no rule is removed; {}", client::INSTALL_CRD),

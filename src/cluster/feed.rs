@@ -10,21 +10,24 @@ use kube::{Client, Resource, runtime::watcher::Config};
 use tokio::sync::{mpsc, watch::Sender};
 
 use super::{
-    applications,
     label_keys::LabelKeys,
+    resources,
     sight::{Lag, Sight},
     slim,
     watch::{self, Change, Watched, probe},
 };
-use crate::model::{Event, Key, Kind, Labels, Selector, WatchState};
+use crate::model::{CrdState, Event, Key, Kind, Labels, Selector, WatchState};
 
 /// Of an object with more labels than this, only those are kept that some selector names.
 const LARGE_LABELS: usize = 4096;
+const ROUTES_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the events so far mean for the watches themselves.
 #[derive(Default)]
 struct Needs {
     lag: Lag,
+    /// Whether the routes have been listed, or it is known that they cannot be.
+    has_word_of_routes: bool,
     /// The applications that select by node, each with whether the latest list has shown it.
     node_selectors: HashMap<Key, bool>,
     label_keys: LabelKeys,
@@ -63,6 +66,8 @@ pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event
         // With the selectors in place first, each pod is matched once, through the inverted index.
         let first = [Kind::Applications, Kind::Deployments, Kind::Namespaces];
         feed.until(|needs| first.iter().all(|kind| needs.lag.listed.contains(kind))).await;
+        // No replica is called full before its routes are known, unless they cannot be had. Nothing else waits for them.
+        let _ = tokio::time::timeout(ROUTES_PATIENCE, feed.until(|needs| needs.has_word_of_routes)).await;
         let project =
             |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|pod| pod.project(feed.options.reads_networks)));
         feed.watch(&client, Kind::Pods, project).await;
@@ -80,7 +85,8 @@ pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event
     };
     let probe = probe::run(&client, &feed.options.pinger, &feed.answers);
     tokio::join!(
-        applications::follow(&client, &feed),
+        resources::follow::<slim::Application>(&client, &feed),
+        resources::follow::<slim::Route>(&client, &feed),
         deployments,
         namespaces,
         pods,
@@ -169,6 +175,11 @@ impl Needs {
                 self.node_selectors.values_mut().for_each(|is_shown| *is_shown = false);
             }
             Event::Watch(Kind::Applications, WatchState::Listed) => self.node_selectors.retain(|_, is_shown| *is_shown),
+            Event::Watch(Kind::Routes, WatchState::Listed | WatchState::Behind)
+            | Event::CrdUnreadable(Kind::Routes, true)
+            | Event::Crd(Kind::Routes, CrdState::Unfit | CrdState::Deleting | CrdState::Missing) => {
+                self.has_word_of_routes = true;
+            }
             Event::Watch(kind, WatchState::Stopped) => drop((self.trimmed.remove(kind), self.incomplete.remove(kind))),
             _ => {}
         }

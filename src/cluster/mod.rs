@@ -1,6 +1,5 @@
 //! The API server as the controller reads it: clients, watches, Secrets and the Lease. Uses `api` and `model`.
 
-mod applications;
 pub mod client;
 pub mod crd;
 mod credentials;
@@ -10,6 +9,7 @@ mod label_keys;
 pub mod lease;
 mod network;
 mod proxy;
+mod resources;
 pub mod secrets;
 mod sight;
 pub mod slim;

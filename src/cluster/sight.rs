@@ -29,6 +29,8 @@ pub(super) struct Lag {
 impl Lag {
     pub fn note(&mut self, event: &Event) {
         match *event {
+            // Applications go on whatever becomes of the routes.
+            Event::Watch(Kind::Routes, _) => {}
             Event::Watch(kind, WatchState::Listing | WatchState::Behind) if self.listed.contains(&kind) => {
                 self.behind.insert(kind);
             }
@@ -40,8 +42,8 @@ impl Lag {
                 self.listed.remove(&kind);
                 self.behind.remove(&kind);
             }
-            Event::CrdUnreadable(is_so) => self.is_crd_unreadable = is_so,
-            Event::Crd(state) => self.crd = state,
+            Event::CrdUnreadable(Kind::Applications, is_so) => self.is_crd_unreadable = is_so,
+            Event::Crd(Kind::Applications, state) => self.crd = state,
             _ => {}
         }
     }
@@ -86,9 +88,9 @@ mod tests {
             (Event::Watch(Kind::Pods, WatchState::Listing), 14, true, false),
             (Event::Watch(Kind::Pods, WatchState::Listing), 1, true, true),
             (Event::Watch(Kind::Pods, WatchState::Listed), 1, true, false),
-            (Event::CrdUnreadable(true), 15, true, true),
-            (Event::CrdUnreadable(false), 0, true, false),
-            (Event::Crd(CrdState::Unfit), 0, true, true),
+            (Event::CrdUnreadable(Kind::Applications, true), 15, true, true),
+            (Event::CrdUnreadable(Kind::Applications, false), 0, true, false),
+            (Event::Crd(Kind::Applications, CrdState::Unfit), 0, true, true),
         ] {
             lag.note(&event);
             (0..seconds).for_each(|_| lag.tick(server_answers));

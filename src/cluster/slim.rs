@@ -1,6 +1,8 @@
 //! Objects cut down at the door: only the fields that matter are decoded, and then projected into `model`'s values.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
+mod ours;
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use k8s_openapi::{
     api::{apps::v1 as apps, core::v1 as core},
@@ -8,16 +10,15 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Deserializer, de};
-use serde_json::value::RawValue;
 
+pub use self::ours::{Application, Ours, Route};
 use super::network;
 use crate::{
-    api::{self, LabelSelector, SdewanApplication},
+    api::{self, LabelSelector},
     model::{
         self, Attachments, Extras, FillGate, Gate, GateCondition, Identity, Injected, Key, Labels, Life, PackedGate,
         Replica,
     },
-    text::excerpt,
 };
 
 /// Longer than anything that we write in a pod's condition or annotation. Its owner can write far more.
@@ -307,51 +308,5 @@ pub struct Node {
 impl Node {
     pub fn project(self) -> Labels {
         Labels::new(self.labels())
-    }
-}
-
-/// Spec and status are decoded apart, so that one resource that does not fit cannot break the watch.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = SdewanApplication)]
-pub struct Application {
-    #[serde(deserialize_with = "metadata")]
-    pub metadata: ObjectMeta,
-    /// As text, since a large selector takes ten times the room once it is decoded.
-    spec: Option<Box<RawValue>>,
-    #[serde(default, deserialize_with = "apart")]
-    status: Option<api::Status>,
-}
-
-fn apart<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<api::Status>, D::Error> {
-    Ok(Option::<Box<RawValue>>::deserialize(deserializer)?.and_then(|text| serde_json::from_str(text.get()).ok()))
-}
-
-impl Application {
-    pub fn status(&self) -> Option<&api::Status> {
-        self.status.as_ref()
-    }
-
-    pub fn spec(&self) -> Result<api::Spec, String> {
-        let decode = |text: &RawValue| serde_json::from_str(text.get()).map_err(|it| excerpt(&it.to_string(), 200));
-        self.spec.as_deref().map_or(Ok(api::Spec::default()), decode)
-    }
-
-    pub fn spec_length(&self) -> usize {
-        self.spec.as_ref().map_or(0, |text| text.get().len())
-    }
-
-    pub fn project(self) -> model::Application {
-        model::Application {
-            uid: self.uid().unwrap_or_default(),
-            resource_version: self.resource_version().unwrap_or_default(),
-            generation: self.metadata.generation.unwrap_or(0),
-            created: created(&self.metadata),
-            deleting: self.metadata.deletion_timestamp.is_some(),
-            has_our_finalizer: self.finalizers().iter().any(|finalizer| finalizer == api::FINALIZER),
-            finalizers: self.finalizers().join(" ").into(),
-            purpose_label: self.labels().get(api::PURPOSE_LABEL).cloned(),
-            reported: self.status().map(api::Status::reported).unwrap_or_default(),
-            spec: self.spec().map(|spec| Arc::new(spec.parse())),
-        }
     }
 }

@@ -36,6 +36,9 @@ pub enum Error {
     )]
     CallerRefused,
 
+    #[error("it has no device {0}; correct spec.device, or give the CNF's pod that network")]
+    NoSuchDevice(String),
+
     #[error("it answers {request} with status {status}; check the CNF's log and version")]
     Status { request: String, status: u16 },
 
@@ -49,6 +52,7 @@ impl Error {
             Self::Unreachable(_) | Self::CallerRefused => Reason::Unreachable,
             Self::Certificate(_) | Self::Algorithm => Reason::BadCertificate,
             Self::Login => Reason::LoginRefused,
+            Self::NoSuchDevice(_) => Reason::NoSuchDevice,
             Self::Status { .. } | Self::Nonsense { .. } => Reason::BadReply,
         }
     }
@@ -59,7 +63,7 @@ impl Error {
             Self::Unreachable(_) => "unreachable",
             Self::Certificate(_) | Self::Algorithm => "bad_certificate",
             Self::Login => "login_refused",
-            Self::Status { .. } | Self::CallerRefused => "error_status",
+            Self::Status { .. } | Self::CallerRefused | Self::NoSuchDevice(_) => "error_status",
             Self::Nonsense { .. } => "bad_reply",
         }
     }

@@ -16,7 +16,10 @@ use reqwest::{
 use serde::Deserialize;
 
 use super::{Endpoint, Error, pool::Pool, reply::Reply, tls, wire};
-use crate::model::{Counters, Credentials, Generation, QuickCheck, Reading, RouteRecord, Rule, Write};
+use crate::model::{
+    Counters, Credentials, Generation, QuickCheck, Reading, RouteReading, RouteRecords, RouteWrite, Routes, Rule,
+    Table, Write,
+};
 
 /// A peer that is gone is noticed far sooner, by TCP. This is for one that is there and slow.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -90,13 +93,31 @@ impl Session {
         Some(reply.json::<wire::RouteListing>().ok()?.tables())
     }
 
-    pub async fn route_records(&self) -> Result<Vec<RouteRecord>, Error> {
-        Ok(self.get(wire::ROUTE_RECORDS).await?.json::<wire::RouteRecords>()?.for_wan())
+    pub async fn route_records(&self) -> Result<RouteRecords, Error> {
+        Ok(self.get(wire::ROUTE_RECORDS).await?.json::<wire::RouteRecords>()?.into())
     }
 
-    pub async fn put_route(&self, record: &RouteRecord) -> Result<(), Error> {
-        let path = wire::path_of(wire::ROUTE_RECORDS, &record.name);
-        self.change(Method::PUT, &path, Some(record.json.clone()), WRITE_TIMEOUT).await
+    pub async fn read_routes(&self, with_table: bool) -> Result<RouteReading, Error> {
+        let table = async {
+            if !with_table {
+                return Ok(None);
+            }
+            let reply = self.send(Method::GET, wire::ROUTES, |request| request.timeout(ROUTES_TIMEOUT)).await?;
+            Ok(Routes::from(reply.json::<wire::Routes>()?).remove(&Table::WAN))
+        };
+        let (records, table) = tokio::try_join!(self.route_records(), table)?;
+        Ok(RouteReading { records, table })
+    }
+
+    /// Success does not mean that the kernel has taken the route. Only a reading tells.
+    pub async fn write_route(&self, write: &RouteWrite) -> Result<(), Error> {
+        let (method, path, body) = wire::encode_route(write);
+        match self.change(method, &path, body, WRITE_TIMEOUT).await {
+            Err(Error::Status { status: 428, .. }) => {
+                Err(Error::NoSuchDevice(write.route().next_hop.device.to_string()))
+            }
+            outcome => outcome,
+        }
     }
 
     /// After an error the write may have been made in full, in part or not at all.

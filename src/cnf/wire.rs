@@ -1,15 +1,18 @@
 //! The API's paths and JSON, to and from `model`'s values.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, net::Ipv4Addr};
+mod routes;
+
+use std::{borrow::Cow, fmt, marker::PhantomData, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json, value::RawValue};
 
+pub use self::routes::{Route, RouteListing, RouteRecords, Routes, encode_route};
 use crate::{
-    model::{self, Generation, List, ListName, Reading, Record, RouteRecord, Rule, Table, Write},
+    model::{Generation, List, ListName, Reading, Record, Rule, Table, Write},
     text::joined,
 };
 
@@ -216,105 +219,6 @@ pub fn decode(generation: Generation, lists: Lists, single_rules: SingleRules, r
     reading
 }
 
-#[derive(Deserialize)]
-pub struct Routes {
-    status: Tables,
-}
-
-#[derive(Default)]
-struct Tables(model::Routes);
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct TableRoutes {
-    item: Entries<Route>,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct Route {
-    pub destination: Option<String>,
-    pub gateway: Option<String>,
-    pub device: Option<String>,
-}
-
-/// The same reply as `Routes`, as the CNF words it.
-#[derive(Deserialize)]
-pub struct RouteListing {
-    status: BTreeMap<String, TableRoutes>,
-}
-
-impl RouteListing {
-    pub fn tables(self) -> Vec<(String, Vec<Route>)> {
-        self.status.into_iter().map(|(table, routes)| (table, routes.item.0)).collect()
-    }
-}
-
-impl<'de> Deserialize<'de> for Tables {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> de::Visitor<'de> for Tables {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("routes by table")
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(mut self, mut tables: A) -> Result<Self, A::Error> {
-        let mut room = MOST_ENTRIES;
-        while let Some((name, routes)) = tables.next_entry::<String, TableRoutes>()? {
-            room = room.checked_sub(1 + routes.item.0.len()).ok_or_else(|| de::Error::custom("too many routes"))?;
-            // The first word of `unreachable default` is no destination, and no such route carries a packet.
-            let destinations = routes.item.0.iter().filter_map(|route| range(&route.destination));
-            self.0.extend(name.parse().map(|table| (table, destinations.collect())));
-        }
-        Ok(self)
-    }
-}
-
-impl From<Routes> for model::Routes {
-    fn from(routes: Routes) -> Self {
-        routes.status.0
-    }
-}
-
-#[derive(Deserialize)]
-pub struct RouteRecords {
-    routes: Entries<Box<RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct RouteFields {
-    name: Option<String>,
-    dst: Option<String>,
-    dev: Option<String>,
-    table: Option<String>,
-}
-
-impl RouteRecords {
-    /// Those for table 40, which the CNF's route API calls `cnf`, that are safe to PUT.
-    ///
-    /// A PUT first deletes every record of the name. That fails for a torn record, and loses one of two with one name.
-    pub fn for_wan(self) -> Vec<RouteRecord> {
-        let parse = |json: Box<RawValue>| Some((serde_json::from_str::<RouteFields>(json.get()).ok()?, json));
-        let records: Vec<_> = self.routes.0.into_iter().filter_map(parse).collect();
-        let mut uses = BTreeMap::<_, usize>::new();
-        for (fields, _) in &records {
-            *uses.entry(&fields.name).or_default() += 1;
-        }
-        let decode = |(fields, json): &(RouteFields, Box<RawValue>)| {
-            let name = given(&fields.name).filter(|name| !name.trim_matches('.').is_empty())?;
-            let is_whole = given(&fields.dst).is_some() && given(&fields.dev).is_some();
-            let is_safe = is_whole && uses[&fields.name] == 1 && given(&fields.table) == Some("cnf");
-            let destination = range(&fields.dst).filter(|_| is_safe)?.trunc();
-            Some(RouteRecord { name: name.into(), destination, json: json.get().into() })
-        };
-        records.iter().filter_map(decode).collect()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -389,21 +293,6 @@ mod tests {
             [0, 1].map(|more| parse::<Lists>(list(MOST_ENTRIES + more)).unwrap().is_within_limit()),
             [true, false]
         );
-    }
-
-    #[test]
-    fn an_empty_table_is_listed_in_any_of_luas_forms() {
-        let status = json!({"1": [], "2": {}, "3": {"item": {}}, "40": {"item": [{"destination": "default"}]}});
-        let routes = model::Routes::from(parse::<Routes>(json!({"status": status})).unwrap());
-        assert_eq!(routes.values().map(Vec::len).collect::<Vec<_>>(), [0, 0, 0, 1]);
-    }
-
-    #[test]
-    fn a_route_record_that_is_torn_or_shares_its_name_is_never_put() {
-        let route = |name: &str| json!({"name": name, "dst": "default", "dev": "net1", "table": "cnf"});
-        let torn = json!({"name": "torn", "table": "cnf"});
-        let records = parse::<RouteRecords>(json!({"routes": [torn, route("twice"), route("twice"), route("whole")]}));
-        assert_eq!(Vec::from_iter(records.unwrap().for_wan().into_iter().map(|record| record.name)), ["whole"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! `apply` on one site: looks at the effect, writes the manifests, waits for the applications, and then prunes.
+//! `apply` on one site: looks at the effect, writes the manifests, waits for ours, and then prunes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +14,7 @@ use super::{
     health::{self, Health},
     kind::{Kind, Target},
     preview::Preview,
-    settle::{self, Awaited, Expectations, OTHER_KINDS_DELAY, ROUTES_DELAY, STATUS_DELAY},
+    settle::{self, Awaited, Expectations, OTHER_KINDS_DELAY, ROUTES_DELAY, RouteExpectations, STATUS_DELAY},
     write::Writer,
 };
 use crate::{
@@ -48,6 +48,7 @@ struct Checks {
 #[derive(Default)]
 struct Writes {
     applications: Vec<Awaited>,
+    routes: Vec<Awaited>,
     /// How many objects a dry run could not check.
     skipped: usize,
     changed_controller: bool,
@@ -77,9 +78,13 @@ impl Apply {
         }
 
         let expected = self.expectations(&preview, &checks, &writes);
-        let advice = settle::in_sync(visit, &writes.applications, &expected).await?;
-        if !writes.applications.is_empty() {
-            done += &format!("; {} In Sync", counted(writes.applications.len(), "application"));
+        // A new CNF in the input may be what brings a route's device, and a pruned route may be what is in its way.
+        let may_bring_device = preview.others.iter().any(|position| !preview.routes.contains_key(position));
+        let of_routes = RouteExpectations { grace: expected.grace, may_bring_device, tolerates_rivals: self.prune };
+        let mut advice = settle::routes_in_sync(visit, &writes.routes, of_routes).await?;
+        advice.extend(settle::in_sync(visit, &writes.applications, &expected).await?);
+        for (count, noun) in [(writes.routes.len(), "route"), (writes.applications.len(), "application")] {
+            done.extend((count > 0).then(|| format!("; {} In Sync", counted(count, noun))));
         }
         if !preview.others.is_empty() {
             let delay = if preview.changes_routes { ROUTES_DELAY } else { OTHER_KINDS_DELAY };
@@ -92,6 +97,15 @@ impl Apply {
         if !stale.is_empty() {
             self.remove_stale(visit, &stale, writes.applications, &checks).await?;
             done += &format!("; pruned {}", some_of(&stale));
+        }
+        if self.prune {
+            let grace = if stale.iter().any(|it| it.kind.may_route()) { ROUTES_DELAY } else { OTHER_KINDS_DELAY };
+            settle::routes_in_sync(
+                visit,
+                &writes.routes,
+                RouteExpectations { grace, tolerates_rivals: false, ..of_routes },
+            )
+            .await?;
         }
         Ok(joined(effect::first_few(advice).into_iter().chain([done]), "\n"))
     }
@@ -116,8 +130,8 @@ impl Apply {
 
     async fn watched(&self, visit: &Visit<'_>, preview: &Preview, effect: &Effect) -> Result<BTreeSet<Key>, Fault> {
         let mut watched = preview.unchecked.clone();
-        // A change to upstream's resources can empty any application's table.
-        let doubts_all = self.is_staged && preview.changes_routes;
+        // A change to routes can leave any application without one.
+        let doubts_all = self.is_staged && (preview.changes_routes || preview.changes_declared_routes);
         if doubts_all || !effect.in_doubt.is_empty() {
             let steering = steering(visit, &effect.in_doubt).await?.into_iter();
             watched.extend(steering.filter(|key| doubts_all || effect.in_doubt.contains(key)));
@@ -145,6 +159,13 @@ impl Apply {
             let written = writer.write(position, unchecked.get(&position).map(String::as_str), read).await?;
             writes.skipped += usize::from(written.after.is_none());
             writes.changed_controller |= writer.manifests[position].is_controller && written.before != written.after;
+            if let Some(key) = preview.routes.get(&position) {
+                writes.routes.push(Awaited {
+                    key: key.clone(),
+                    generation: written.after.flatten(),
+                    was_routed: false,
+                });
+            }
             if let Some((key, before)) = preview.applications.get(&position) {
                 let was_routed = before.as_ref().is_some_and(|health| health.routed == Some(true));
                 writes.applications.push(Awaited { key: key.clone(), generation: written.after.flatten(), was_routed });
@@ -160,7 +181,11 @@ impl Apply {
             true => STATUS_DELAY,
             false => OTHER_KINDS_DELAY,
         };
-        let routes_grace = if preview.changes_routes { ROUTES_DELAY } else { Duration::ZERO };
+        let routes_grace = match preview.changes_declared_routes {
+            _ if preview.changes_routes => ROUTES_DELAY,
+            true => OTHER_KINDS_DELAY,
+            false => Duration::ZERO,
+        };
         Expectations { needs_routes: !self.allow_unsteering, watched: &checks.watched, grace, routes_grace }
     }
 
@@ -175,14 +200,18 @@ impl Apply {
             settle::pods_have_moved(visit, stale, &applications).await?;
         }
         let changes_routes = !self.allow_unsteering && stale.iter().any(|target| target.kind.may_route());
-        let watched =
-            if changes_routes && self.is_staged { steering(visit, &BTreeSet::new()).await? } else { BTreeSet::new() };
+        let deletes_route = !self.allow_unsteering && stale.iter().any(|target| target.kind.is_route());
+        let watched = if (changes_routes || deletes_route) && self.is_staged {
+            steering(visit, &BTreeSet::new()).await?
+        } else {
+            BTreeSet::new()
+        };
         delete::remove(visit, stale).await?;
         if self.allow_unsteering {
             return Ok(());
         }
         // A renamed application loses to its older self, so its table may be named by a rule, and be listed, only now.
-        if changes_routes || stale.iter().any(|target| target.kind.is_application()) {
+        if changes_routes || stale.iter().any(|target| target.kind.is_ours()) {
             applications.iter_mut().for_each(|application| application.was_routed = false);
             tokio::time::sleep(if changes_routes { ROUTES_DELAY } else { STATUS_DELAY }).await;
             let expected = Expectations {

@@ -12,9 +12,9 @@ use ipnet::Ipv4Net;
 use super::{
     effect::Effect,
     fault::Fault,
-    health,
     link::Link,
     ranges,
+    rerouting::Rerouting,
     survey::{Changes, Survey, UNSEEN},
 };
 use crate::{
@@ -54,6 +54,7 @@ struct Tally {
     losing: usize,
     /// The pods that it would newly send to a table with no route for them.
     sent_nowhere: usize,
+    rerouting: Rerouting,
 }
 
 pub struct Comparison {
@@ -83,9 +84,15 @@ impl Comparison {
             || survey.hides_namespaces && new.namespaces != old.namespaces
             || !changes.pods.is_empty()
             || !changes.deleted_namespaces.is_empty();
-        let is_touched = |key: &&Key| touches_all || placement(&before, key) != placement(&after, key);
+        let has_other_routes =
+            |cnf: &Key| old.cnfs.get(cnf).map(|it| &it.routes) != new.cnfs.get(cnf).map(|it| &it.routes);
+        let is_rerouted = |key: &Key| placement(&after, key).and_then(Placement::cnf).is_some_and(has_other_routes);
+        let is_touched =
+            |key: &&Key| touches_all || placement(&before, key) != placement(&after, key) || is_rerouted(key);
         let touched = old.applications.keys().chain(new.applications.keys()).filter(is_touched);
-        let touched = touched.map(|key| (key.clone(), Tally::default())).collect();
+        let tally =
+            |key: &Key| Tally { rerouting: Rerouting::new(&survey, [&before, &after], key), ..Tally::default() };
+        let touched = touched.map(|key| (key.clone(), tally(key))).collect();
         Self {
             survey,
             changes,
@@ -191,10 +198,18 @@ impl Comparison {
         let is_down =
             |key: &Key| placement(&self.after, key).and_then(Placement::cnf).is_some_and(|it| self.down.contains(it));
         new.applications.retain(|application| !is_down(application));
+        let mut rerouted = BTreeSet::new();
         for application in &new.applications {
-            self.touched.entry(application.clone()).and_modify(|tally| tally.steered_after += 1);
+            let Some(Tally { steered_after, sent_nowhere, rerouting, .. }) = self.touched.get_mut(application) else {
+                continue;
+            };
+            *steered_after += 1;
+            rerouted.extend(rerouting.lines.iter().cloned());
+            let is_changed = old.rules != new.rules || !rerouting.lines.is_empty();
+            let is_old_lack = rerouting.is_old_lack && old.applications.contains(application);
+            *sent_nowhere += usize::from(is_changed && rerouting.lack.is_some() && !is_old_lack);
         }
-        if old.rules == new.rules {
+        if old.rules == new.rules && rerouted.is_empty() {
             return;
         }
         match (old.rules.is_empty(), new.rules.is_empty()) {
@@ -205,7 +220,7 @@ impl Comparison {
         let rules = [&old.rules, &new.rules]
             .map(|rules| rules.iter().map(|((cnf, _), it)| (cnf.clone(), it.clone())).collect());
         let difference = self.differences.entry(rules).or_insert_with_key(|[old, new]| Difference::between(old, new));
-        for line in &difference.lines {
+        for line in difference.lines.iter().chain(&rerouted) {
             *self.effect.ranges.entry(line.clone()).or_default() += 1;
         }
         if stays && difference.unsteers {
@@ -213,29 +228,12 @@ impl Comparison {
                 self.touched.entry(application.clone()).and_modify(|tally| tally.losing += 1);
             }
         }
-        for application in &new.applications {
-            let lacked = old.applications.contains(application).then(|| self.missing_route(&self.before, application));
-            if self.missing_route(&self.after, application).is_some_and(|lack| lacked != Some(Some(lack))) {
-                self.touched.entry(application.clone()).and_modify(|tally| tally.sent_nowhere += 1);
-            }
-        }
-    }
-
-    fn missing_route(&self, index: &Index, application: &Key) -> Option<String> {
-        let traffic = placement(index, application)?.traffic()?;
-        self.routes(index, application)?.iter().find_map(|routes| health::missing_route(routes, traffic))
-    }
-
-    /// Each ready replica's routes in the application's table, if they are known.
-    fn routes(&self, index: &Index, application: &Key) -> Option<&BTreeSet<Vec<Ipv4Net>>> {
-        let placement = placement(index, application)?;
-        self.survey.routes.get(&(placement.cnf()?.clone(), placement.traffic()?.table))
     }
 
     fn find_harms(&mut self, is_certain: bool) {
         self.effect.lacks_facts = !self.survey.knows_flags();
         for (key, tally) in &self.touched {
-            self.effect.lacks_facts |= tally.steered_after > 0 && self.routes(&self.after, key).is_none();
+            self.effect.lacks_facts |= tally.steered_after > 0 && !tally.rerouting.is_known;
             if !is_certain {
                 self.effect.in_doubt.insert(key.clone());
             } else if tally.steered_after == 0 && tally.losing > 0 {
@@ -243,7 +241,7 @@ impl Comparison {
                 let pods = counted(tally.losing, "pod");
                 self.effect.emptied.push(format!("SdewanApplication {key} {fate}, which unsteers {pods}"));
             }
-            if let Some(lack) = self.missing_route(&self.after, key).filter(|_| tally.sent_nowhere > 0) {
+            if let Some(lack) = tally.rerouting.lack.as_ref().filter(|_| tally.sent_nowhere > 0) {
                 let pods = counted(tally.sent_nowhere, "pod");
                 self.effect.unrouted.push(format!("SdewanApplication {key} would steer {pods}, but {lack}"));
             }
@@ -287,7 +285,7 @@ impl Difference {
             for (cnf, entries) in one {
                 let on_cnf = if names_cnfs { format!(", on the CNF {cnf}") } else { String::new() };
                 for (table, ranges) in ranges::only_in(entries, other.get(cnf).map_or(&[], Vec::as_slice)) {
-                    lines.push(format!("{verb} {} (table {table}{on_cnf})", ranges::in_words(&ranges)));
+                    lines.push(format!("{verb} {} (table {table}{on_cnf})", ranges.in_words()));
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Takes objects off one site in reverse order, and waits for the applications' rules to go.
+//! Takes objects off one site in reverse order, and waits for our rules and routes to go.
 
 use kube::api::DeleteParams;
 
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::State,
-    cluster::slim,
+    cluster::slim::{self, Ours},
     text::{counted, joined},
 };
 
@@ -80,12 +80,12 @@ async fn preview(visit: &Visit<'_>, targets: Vec<Target>) -> Result<Option<Strin
 pub(super) async fn remove(visit: &Visit<'_>, targets: &[Target]) -> Result<usize, Fault> {
     let (mut deleted, mut leaving) = (0, Vec::new());
     for target in targets.iter().rev() {
-        // What came before an application may be its CNF, its controller or its namespace.
-        if !target.kind.is_application() {
+        // What came before a resource of ours may be its CNF, its controller or its namespace.
+        if !target.kind.is_ours() {
             wait_for(visit, leaving.drain(..)).await?;
         }
         deleted += usize::from(delete(visit, target, DeleteParams::background()).await?);
-        leaving.extend(target.kind.is_application().then_some(target));
+        leaving.extend(target.kind.is_ours().then_some(target));
     }
     wait_for(visit, leaving).await?;
     Ok(deleted)
@@ -100,8 +100,9 @@ async fn delete(visit: &Visit<'_>, target: &Target, params: DeleteParams) -> Res
     visit.with_retries(delete).await
 }
 
-async fn wait_for(visit: &Visit<'_>, applications: impl IntoIterator<Item = &Target>) -> Result<(), Fault> {
-    for target in applications {
+/// A route has the metadata and the status that this reads of an application.
+async fn wait_for(visit: &Visit<'_>, ours: impl IntoIterator<Item = &Target>) -> Result<(), Fault> {
+    for target in ours {
         let is_gone = async |link: Link<'_>| {
             let Some(found) = found(link.get::<slim::Application>(&target.path(link)).await)? else { return Ok(()) };
             visit.check_controller(link).await?;

@@ -23,7 +23,11 @@ impl Fault {
     }
 
     pub fn missing_crd() -> Self {
-        Self::Final(format!("the SdewanApplication CRD is missing; {}", client::INSTALL_CRD))
+        Self::missing_crd_of("SdewanApplication")
+    }
+
+    pub fn missing_crd_of(kind: &str) -> Self {
+        Self::Final(format!("the {kind} CRD is missing; {}", client::INSTALL_CRD))
     }
 }
 

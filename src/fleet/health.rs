@@ -2,33 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::Ipv4Net;
-
 use super::{Visit, fault::Fault, kind::Kind, link::Link};
 use crate::{
-    api::{Condition, Status},
-    cluster::slim,
-    model::{Key, Table, Traffic},
-    text::some_of,
+    api::Condition,
+    cluster::slim::{self, Ours},
+    model::{Key, Reason},
 };
 
 #[derive(Clone, Default)]
 pub struct Health {
     pub pods: usize,
-    /// Whether its table has a route, if that is known.
+    /// Whether its traffic has routes, if that is known.
     pub routed: Option<bool>,
-    /// Which route its pods lack, if that is known.
+    /// Why it has not.
     pub missing_route: Option<String>,
+    /// Whether those that it lacks are declared, and about to be written.
+    pub awaits_routes: bool,
 }
 
 impl Health {
     pub fn of(application: &slim::Application) -> Self {
         let Some(status) = application.status() else { return Self::default() };
-        let traffic = application.spec().ok().and_then(|spec| spec.parse().traffic.ok());
-        let by_routes = Self::routes(status).find_map(|(table, routes)| {
-            missing_route(&routes, traffic.as_deref().filter(|traffic| traffic.table == table)?)
-        });
-        let by_condition = status.routed().filter(|it| it.holds() == Some(false)).map(|it| it.message.clone());
+        let unrouted = status.routed().filter(|routed| routed.holds() == Some(false));
         Self {
             pods: status
                 .member_pods
@@ -36,32 +31,13 @@ impl Health {
                 .filter(|_| status.cnf.is_some())
                 .unwrap_or(0),
             routed: status.routed().and_then(Condition::holds),
-            missing_route: by_routes.or(by_condition),
+            missing_route: unrouted.map(|routed| routed.message.clone()),
+            awaits_routes: unrouted.is_some_and(|routed| Reason::Syncing.is(&routed.reason)),
         }
     }
 
-    /// The routes that each ready replica is known to have in the application's table.
-    pub fn routes(status: &Status) -> impl Iterator<Item = (Table, Vec<Ipv4Net>)> {
-        let tables = status.replicas.iter().filter(|replica| replica.ready).filter_map(|it| it.routes.as_ref());
-        tables.filter_map(|it| {
-            Some((Table(it.table.try_into().ok()?), it.destinations.iter().flat_map(|text| text.parse()).collect()))
-        })
-    }
-
     pub fn is_steering(&self) -> bool {
-        self.pods > 0 && self.missing_route.is_none()
-    }
-}
-
-/// Says which of the destinations has no route at all. One that has a route for a part is like "everywhere", for which
-/// the table decides what goes by the WAN.
-pub fn missing_route(routes: &[Ipv4Net], traffic: &Traffic) -> Option<String> {
-    let is_routed = |range: &Ipv4Net| routes.iter().any(|route| route.contains(range) || range.contains(route));
-    let missing: Vec<_> = traffic.listed().filter(|&it| traffic.precision(it).is_some() && !is_routed(&it)).collect();
-    match (routes, missing.as_slice()) {
-        ([], _) => Some(format!("table {} is empty", traffic.table)),
-        (_, []) => None,
-        _ => Some(format!("table {} has no route for {}", traffic.table, some_of(&missing))),
+        self.pods > 0 && (self.missing_route.is_none() || self.awaits_routes)
     }
 }
 
@@ -89,24 +65,4 @@ pub async fn read_all<T>(
         Ok(all)
     };
     visit.with_retries(list).await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_destination_lacks_a_route_only_if_none_meets_it() {
-        let ranges = |text: &str| text.split_whitespace().map(|it| it.parse().unwrap()).collect::<Vec<_>>();
-        for (routes, destinations, excluded, lack) in [
-            ("", "0.0.0.0/0", "", Some("table 40 is empty")),
-            ("10.20.0.0/16", "0.0.0.0/0", "", None),
-            ("10.20.0.0/16", "10.0.0.0/8 10.20.1.0/24", "", None),
-            ("10.20.0.0/16", "10.2.0.0/16 10.20.0.0/16", "", Some("table 40 has no route for 10.2.0.0/16")),
-            ("10.20.0.0/16", "10.2.0.0/16 10.20.0.0/16", "10.2.0.0/15", None),
-        ] {
-            let traffic = Traffic { destinations: ranges(destinations), excluded: ranges(excluded), table: Table::WAN };
-            assert_eq!(missing_route(&ranges(routes), &traffic).as_deref(), lack, "{destinations}");
-        }
-    }
 }

@@ -10,9 +10,9 @@ use super::{
     fault::Fault,
     link::{Failure, Link, found},
 };
-use crate::api::SdewanApplication;
+use crate::api::{SdewanApplication, SdewanRoute, node::SdewanNode};
 
-/// With applications, these decide which pods are steered.
+/// With applications and routes, these decide which pods are steered.
 const STEERING: [(&str, &str); 4] = [("", "Namespace"), ("", "Node"), ("", "Pod"), ("apps", "Deployment")];
 
 pub struct Kind {
@@ -41,10 +41,14 @@ async fn served(link: Link<'_>, group: &str, version: &str) -> Result<Vec<APIRes
 }
 
 impl Kind {
+    /// Of a namespaced kind that is compiled in.
+    pub fn of<K: Resource<DynamicType = ()>>() -> Self {
+        let gvk = GroupVersionKind::gvk(&K::group(&()), &K::version(&()), &K::kind(&()));
+        Self { gvk, plural: K::plural(&()).into(), namespaced: true }
+    }
+
     pub fn application() -> Self {
-        type It = SdewanApplication;
-        let gvk = GroupVersionKind::gvk(&It::group(&()), &It::version(&()), &It::kind(&()));
-        Self { gvk, plural: It::plural(&()).into(), namespaced: true }
+        Self::of::<SdewanApplication>()
     }
 
     /// One of Kubernetes' own kinds of version 1, whose plural ends in a plain `s`.
@@ -58,7 +62,7 @@ impl Kind {
         STEERING
             .iter()
             .map(|(group, kind)| Self::built_in(group, kind))
-            .chain([Self::application()])
+            .chain([Self::application(), Self::of::<SdewanRoute>()])
             .map(|it| vec![it])
             .collect()
     }
@@ -103,8 +107,21 @@ impl Kind {
         self.gvk.group == group && self.gvk.kind == kind
     }
 
+    fn is_of<K: Resource<DynamicType = ()>>(&self) -> bool {
+        self.is(&K::group(&()), &K::kind(&()))
+    }
+
     pub fn is_application(&self) -> bool {
-        self.is(&SdewanApplication::group(&()), &SdewanApplication::kind(&()))
+        self.is_of::<SdewanApplication>()
+    }
+
+    pub fn is_route(&self) -> bool {
+        self.is_of::<SdewanRoute>()
+    }
+
+    /// Whether the controller keeps its objects' status, and holds them with a finalizer.
+    pub fn is_ours(&self) -> bool {
+        self.is_application() || self.is_route()
     }
 
     pub fn is_namespace(&self) -> bool {
@@ -121,12 +138,12 @@ impl Kind {
     }
 
     pub fn may_steer(&self) -> bool {
-        self.is_application() || STEERING.iter().any(|(group, kind)| self.is(group, kind))
+        self.is_ours() || STEERING.iter().any(|(group, kind)| self.is(group, kind))
     }
 
     /// Whether it is one of upstream's other kinds, such as CNFRoute, which fill or empty the CNF's routing tables.
     pub fn may_route(&self) -> bool {
-        self.gvk.group == SdewanApplication::group(&()) && !self.is_application()
+        self.gvk.group == SdewanApplication::group(&()) && !self.is_ours() && !self.is_of::<SdewanNode>()
     }
 
     /// The URL path of the kind's objects in one namespace, or in all.

@@ -19,7 +19,7 @@ use super::{
     secret,
     validate::validate,
 };
-use crate::api::{self, SdewanApplication};
+use crate::api::{self, SdewanApplication, SdewanRoute};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SET_BY_THE_SERVER: [&str; 9] = [
@@ -87,8 +87,8 @@ impl Manifest {
             *table = (whole as u32).into();
         }
         if intent != Intent::Delete {
-            validate(&object, is_application)?;
-            if is_application {
+            validate(&object)?;
+            if is_ours(&kind.kind) {
                 drop_nulls(&mut object["spec"]);
             }
             if secret::is_secret(&kind) {
@@ -121,6 +121,10 @@ impl Manifest {
         self.kind.kind == SdewanApplication::kind(&())
     }
 
+    pub fn is_ours(&self) -> bool {
+        is_ours(&self.kind.kind)
+    }
+
     pub fn is_namespace(&self) -> bool {
         self.kind.group.is_empty() && self.kind.kind == "Namespace"
     }
@@ -128,6 +132,10 @@ impl Manifest {
     pub fn defines(&self, kind: &GroupVersionKind) -> bool {
         self.defined.as_ref().is_some_and(|(group, name)| *group == kind.group && *name == kind.kind)
     }
+}
+
+fn is_ours(kind: &str) -> bool {
+    kind == SdewanApplication::kind(&()) || kind == SdewanRoute::kind(&())
 }
 
 /// Its kind, name and namespace.
@@ -151,7 +159,7 @@ fn identify(
         return Err(format!("its namespace is {own}, but -n {asked} was given; drop one of them"));
     }
     let expected = SdewanApplication::api_version(&());
-    if types.kind == SdewanApplication::kind(&()) && types.api_version != expected {
+    if is_ours(&types.kind) && types.api_version != expected {
         return Err(format!("apiVersion must be {expected}"));
     }
     Ok((kind, name.into(), own_namespace.as_deref().or(asked_namespace).map(ArcStr::from)))

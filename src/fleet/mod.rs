@@ -17,6 +17,7 @@ mod manifest;
 mod marks;
 mod preview;
 mod ranges;
+mod rerouting;
 mod secret;
 mod settle;
 mod site;

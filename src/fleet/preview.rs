@@ -22,7 +22,11 @@ use crate::model::Key;
 pub struct Preview {
     /// The changes to objects that decide which pods are steered.
     pub edits: Vec<Edit>,
+    /// Whether one of upstream's kinds changes, which may do anything to the routing tables.
     pub changes_routes: bool,
+    pub changes_declared_routes: bool,
+    /// The input's `SdewanRoute`s.
+    pub routes: BTreeMap<usize, Key>,
     /// The input's applications, each with its health if the site has it.
     pub applications: BTreeMap<usize, (Key, Option<Health>)>,
     /// The other objects that may affect steering, and that change or have the annotation `UNCHECKED`.
@@ -44,7 +48,7 @@ impl Preview {
         let (visit, mut preview) = (writer.visit, Self::default());
         for (position, manifest) in writer.manifests.iter().enumerate() {
             let look = |live: Value| {
-                let predicted = takeover::predict(&live, &parse(&manifest.json)?, manifest.is_application());
+                let predicted = takeover::predict(&live, &parse(&manifest.json)?, manifest.is_ours());
                 let application =
                     manifest.is_application().then(|| serde_json::from_str(&live.to_string())).transpose()?;
                 let unchecked = live["metadata"]["annotations"][UNCHECKED].as_str().unwrap_or("").split(',');
@@ -68,6 +72,10 @@ impl Preview {
             let unchecked = live.as_ref().map_or(&[][..], |live| &live.unchecked);
             preview.unchecked.extend(unchecked.iter().cloned());
             preview.changes_routes |= is_changed && target.kind.may_route();
+            if target.kind.is_route() {
+                preview.changes_declared_routes |= is_changed;
+                preview.routes.insert(position, key.clone());
+            }
             if manifest.is_application() {
                 preview.applications.insert(position, (key, live.as_ref().and_then(|live| live.health.clone())));
             } else if is_changed || !unchecked.is_empty() {

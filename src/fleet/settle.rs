@@ -1,4 +1,4 @@
-//! After the write: waits for the input's applications, and checks what could not be known before it.
+//! After the write: waits for the input's routes and applications, and checks what could not be known before it.
 
 use std::{
     cell::RefCell,
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::State,
-    cluster::slim,
+    cluster::slim::{self, Ours},
     model::{Key, Reason},
     text::some_of,
 };
@@ -29,7 +29,7 @@ pub const ROUTES_DELAY: Duration = Duration::from_secs(10);
 /// How long status may take to follow a change that raises no generation.
 pub const STATUS_DELAY: Duration = Duration::from_secs(1);
 /// Only another change mends these.
-const LASTING: [Reason; 7] = [
+const LASTING: [Reason; 9] = [
     Reason::InvalidSpec,
     Reason::TableNotAllowed,
     Reason::CrossNamespaceRefused,
@@ -37,9 +37,11 @@ const LASTING: [Reason; 7] = [
     Reason::NoPurpose,
     Reason::AmbiguousCnf,
     Reason::RangesUnsupported,
+    Reason::RoutesUnsupported,
+    Reason::TooManyRoutes,
 ];
 
-/// An application of the input, as it was written.
+/// An application or a route of the input, as it was written.
 pub struct Awaited {
     pub key: Key,
     pub generation: Option<i64>,
@@ -58,20 +60,50 @@ pub struct Expectations<'a> {
     pub routes_grace: Duration,
 }
 
-/// Returns the controller's advice. Each round looks at every application, so none hides another's lasting fault.
+#[derive(Clone, Copy)]
+pub struct RouteExpectations {
+    /// As for applications.
+    pub grace: Duration,
+    /// Whether a device that is missing or down is waited for.
+    pub may_bring_device: bool,
+    /// Whether a route passes although another has its destination.
+    pub tolerates_rivals: bool,
+}
+
+/// Returns the controller's advice.
 pub async fn in_sync(visit: &Visit<'_>, all: &[Awaited], expected: &Expectations<'_>) -> Result<Vec<String>, Fault> {
+    until_judged(visit, all, |stored, awaited, waited| judge(stored, awaited, expected, waited)).await
+}
+
+pub async fn routes_in_sync(
+    visit: &Visit<'_>,
+    all: &[Awaited],
+    expected: RouteExpectations,
+) -> Result<Vec<String>, Fault> {
+    until_judged(visit, all, |stored, _, waited| judge_route(stored, expected, waited)).await
+}
+
+/// Each round looks at every resource, so none hides another's lasting fault.
+async fn until_judged<K: Ours>(
+    visit: &Visit<'_>,
+    all: &[Awaited],
+    judge: impl Fn(&K, &Awaited, Duration) -> Result<Option<String>, Fault>,
+) -> Result<Vec<String>, Fault> {
+    if all.is_empty() {
+        return Ok(Vec::new());
+    }
     let (start, unsettled, advice) = (Instant::now(), RefCell::new(Vec::from_iter(all)), RefCell::new(Vec::new()));
     let round = async |link: Link<'_>| {
-        let (mut waiting_for, applications) = (None, unsettled.borrow().clone());
-        for awaited in applications {
-            let (key, subject) = (&awaited.key, format!("SdewanApplication {}", awaited.key.name()));
-            let path = format!("{}/{}", Kind::application().path(Some(key.namespace())), key.name());
-            let stored = found(link.get::<slim::Application>(&path).await)?;
-            let Some(stored) = stored.filter(|it| it.metadata.generation >= awaited.generation) else {
+        let (mut waiting_for, resources) = (None, unsettled.borrow().clone());
+        for awaited in resources {
+            let (key, subject) = (&awaited.key, format!("{} {}", K::kind(&()), awaited.key.name()));
+            let path = format!("{}/{}", Kind::of::<K>().path(Some(key.namespace())), key.name());
+            let stored = found(link.get::<K>(&path).await)?;
+            let Some(stored) = stored.filter(|it| it.meta().generation >= awaited.generation) else {
                 return Err(Fault::Final(format!("{subject} was deleted meanwhile; apply it again")));
             };
             visit.check_controller(link).await?;
-            match judge(&stored, awaited, expected, start.elapsed()).map_err(|fault| fault.about(&subject)) {
+            match judge(&stored, awaited, start.elapsed()).map_err(|fault| fault.about(&subject)) {
                 Ok(message) => {
                     unsettled.borrow_mut().retain(|other| other.key != *key);
                     advice.borrow_mut().extend(message.map(|message| format!("note: {subject}: {message}")));
@@ -84,6 +116,20 @@ pub async fn in_sync(visit: &Visit<'_>, all: &[Awaited], expected: &Expectations
     };
     visit.with_retries(round).await?;
     Ok(advice.take())
+}
+
+fn judge_route(stored: &slim::Route, expected: RouteExpectations, waited: Duration) -> Result<Option<String>, Fault> {
+    let (state, message) = status::current_state(stored);
+    let reason = stored.current_status().and_then(|status| status.ready()?.reason.parse().ok());
+    let is_lasting = match reason {
+        _ if state == State::InSync => return Ok(Some(message).filter(|advice| !advice.is_empty())),
+        Some(Reason::RouteConflict | Reason::DestinationTaken) if expected.tolerates_rivals => return Ok(None),
+        Some(Reason::RouteConflict) => true,
+        Some(Reason::DestinationTaken | Reason::NoSuchDevice | Reason::RouteNotAdded) => !expected.may_bring_device,
+        reason => reason.is_some_and(|reason| LASTING.contains(&reason)),
+    };
+    let cause = format!("{state}: {message}");
+    Err(if is_lasting && waited >= expected.grace { Fault::Final(cause) } else { Fault::Pending(cause) })
 }
 
 /// Succeeds, with any advice, once there is nothing more to wait for.
@@ -99,7 +145,7 @@ fn judge(
     let fail_after = |grace, cause| Err(if waited >= grace { Fault::Final(cause) } else { Fault::Pending(cause) });
     let has_lost_pods = expected.watched.contains(&awaited.key) && health.pods == 0;
     // A label that gives the purpose raises no generation, so `NoPurpose` may be from before it.
-    let is_outdated = has_reason(&Reason::NoPurpose) && stored.clone().project().purpose().is_some();
+    let is_outdated = has_reason(&Reason::NoPurpose) && stored.project().purpose().is_some();
     if LASTING.iter().any(has_reason) && !is_outdated {
         fail_after(expected.grace, message)
     } else if has_lost_pods && (state == State::InSync || has_reason(&Reason::NoCnf)) {
@@ -108,8 +154,13 @@ fn judge(
         Err(Fault::Pending(format!("{state}: {message}")))
     } else if !expected.needs_routes || health.pods == 0 {
         Ok(Some(message).filter(|advice| !advice.is_empty()))
+    } else if health.awaits_routes {
+        Err(Fault::Pending("its routes are being written".into()))
     } else if let Some(lack) = health.missing_route {
-        fail_after(expected.routes_grace, format!("its pods' traffic leaks, since {lack}; {UNDO}"))
+        fail_after(
+            expected.routes_grace,
+            format!("its pods' traffic is not steered: {}; {UNDO}", lack.trim_end_matches('.')),
+        )
     } else if awaited.was_routed && health.routed.is_none() {
         fail_after(Duration::from_secs(15), format!("it is no longer known to be Routed; {UNDO}"))
     } else {
@@ -129,7 +180,10 @@ pub async fn watch(visit: &Visit<'_>, watched: &BTreeSet<Key>, delay: Duration) 
         return Ok(());
     };
     let cause = health.missing_route.as_deref().filter(|_| health.pods > 0).unwrap_or("it has no pods");
-    Err(Fault::Final(format!("SdewanApplication {key} was steering, and now {cause}; {UNDO}")))
+    Err(Fault::Final(format!(
+        "SdewanApplication {key} was steering, and now is not: {}; {UNDO}",
+        cause.trim_end_matches('.')
+    )))
 }
 
 /// For a user who may not list pods: fails if status shows that a pod has no application but those that are `stale`.
@@ -169,7 +223,7 @@ mod tests {
             (("InSync", 1, "True"), true, 0, "Ok"),
             (("InSync", 0, "False"), false, 0, "Ok"),
             (("InSync", 0, "True"), true, 3, "Final(\"it had pods"),
-            (("InSync", 1, "False"), false, 0, "Final(\"its pods' traffic leaks"),
+            (("InSync", 1, "False"), false, 0, "Final(\"its pods' traffic is not steered"),
             (("InSync", 1, "Unknown"), false, 1, "Pending"),
             (("InSync", 1, "Unknown"), false, 16, "Final(\"it is no longer known"),
             (("NoCnf", 0, "Unknown"), false, 60, "Pending"),

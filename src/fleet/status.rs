@@ -1,4 +1,4 @@
-//! Where applications stand on each site, as rows.
+//! Where applications and routes stand on each site, as rows.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, stream::LocalBoxStream};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::ListParams,
     core::Request,
     runtime::watcher::{self, Event},
@@ -21,13 +21,18 @@ use tokio::sync::Semaphore;
 use super::{
     LEASE_POLL_INTERVAL, Site,
     fault::Fault,
-    link::{Link, found},
+    link::{Failure, Link, found},
     marks::GROUP_LABEL,
 };
 use crate::{
     api::{Condition, Member, ReplicaState, State},
-    cluster::{self, client::status_code, lease::liveness, slim},
-    model::Key,
+    cluster::{
+        self,
+        client::status_code,
+        lease::liveness,
+        slim::{self, Ours},
+    },
+    model::{self, Key},
     text::joined,
 };
 
@@ -42,6 +47,8 @@ pub struct Row {
     pub site: String,
     /// False if the site could not be read.
     pub read: bool,
+    /// `SdewanApplication` or `SdewanRoute`. Nothing, in a row about a whole site.
+    pub kind: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub state: String,
@@ -59,24 +66,35 @@ pub struct Row {
 }
 
 /// A stored status says nothing of an edit that the controller has not seen.
-pub fn current_state(application: &slim::Application) -> (State, String) {
-    let (status, application) = (application.status(), application.clone().project());
+pub fn current_state(resource: &impl Ours) -> (State, String) {
     let unseen = "The controller has not reported on this version. If that lasts, run `sdewan-sync check`.";
-    match status.filter(|status| status.describes(&application)) {
+    match resource.current_status() {
         Some(status) => (status.state, status.message.clone().unwrap_or_default()),
-        None => (if application.deleting { State::Deleting } else { State::Unknown }, unseen.into()),
+        None if resource.meta().deletion_timestamp.is_some() => (State::Deleting, unseen.into()),
+        None => (State::Unknown, unseen.into()),
     }
 }
 
+/// A row's kind, and its resource.
+type RowKey = (model::Kind, Key);
+
+/// What a watch on either kind says.
+enum Seen {
+    Listing,
+    Listed,
+    Applied(Key, Box<Row>),
+    Deleted(Key),
+}
+
 impl Row {
-    fn of_application(site: &Site, application: &slim::Application) -> Self {
-        let ((state, message), status) =
-            (current_state(application), application.status().cloned().unwrap_or_default());
+    fn of_resource<K: Ours>(site: &Site, resource: &K) -> Self {
+        let ((state, message), status) = (current_state(resource), resource.status().cloned().unwrap_or_default());
         Self {
             site: site.name.clone(),
             read: true,
-            namespace: application.namespace(),
-            name: Some(application.name_any()),
+            kind: Some(K::kind(&()).into()),
+            namespace: resource.namespace(),
+            name: Some(resource.name_any()),
             state: state.to_string(),
             message,
             routed: status.routed().filter(|_| state != State::Unknown).and_then(Condition::holds),
@@ -111,9 +129,14 @@ impl Row {
         }
     }
 
-    fn deleted(site: &Site, key: &Key) -> Self {
+    pub fn is_of_route(&self) -> bool {
+        self.kind.as_deref() == Some(&slim::Route::kind(&()))
+    }
+
+    fn deleted(site: &Site, (kind, key): &RowKey) -> Self {
+        let kind = if *kind == model::Kind::Routes { slim::Route::kind(&()) } else { slim::Application::kind(&()) };
         let (namespace, name) = (Some(key.namespace().into()), Some(key.name().into()));
-        Self { read: true, namespace, name, ..Self::of_site(site, "Deleted", String::new()) }
+        Self { read: true, kind: Some(kind.into()), namespace, name, ..Self::of_site(site, "Deleted", String::new()) }
     }
 
     /// A watch keeps only this of each row, to tell whether the row has changed.
@@ -137,6 +160,14 @@ fn fault(error: kube::Error) -> Fault {
     if status_code(&error) == Some(404) { Fault::missing_crd() } else { error.into() }
 }
 
+/// Nothing, for routes that the site does not serve or the user may not list. A tenant has none, and need not ask.
+fn unless_hidden<T>(outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match found(outcome) {
+        Err(failure) if failure.is(403) => Ok(None),
+        outcome => outcome,
+    }
+}
+
 impl Query {
     /// At least one row, so that no site goes unmentioned. Each page of rows is given to `keep` as it comes.
     /// Also returns what to say if no controller is at work, for `Row::given`.
@@ -149,16 +180,13 @@ impl Query {
         let mut pages = Vec::new();
         let list = async {
             let client = &site.client_within(patience).await?;
-            let collection = Request::new(self.api(client).resource_url());
-            let take = |page: &[&RawValue]| {
-                let row = |item: &&RawValue| Ok(Row::of_application(site, &serde_json::from_str(item.get())?));
-                let rows = page.iter().map(row).collect::<Result<Vec<_>, Fault>>()?;
-                pages.extend((!rows.is_empty()).then(|| keep(rows)).transpose()?);
-                Ok(())
-            };
             let link = Link::quiet(client, patience);
-            found(link.pages(|params| collection.list(params), self.params(), take).await)?
-                .ok_or_else(Fault::missing_crd)?;
+            let (applications, routes) = tokio::join!(
+                self.pages::<slim::Application, T>(site, link, &keep),
+                self.pages::<slim::Route, T>(site, link, &keep)
+            );
+            pages = found(applications)?.ok_or_else(Fault::missing_crd)?;
+            pages.extend(unless_hidden(routes)?.into_iter().flatten());
             Ok(if pages.is_empty() { None } else { Box::pin(liveness(client)).await.absence() })
         };
         let outcome = list.await;
@@ -170,9 +198,27 @@ impl Query {
         })
     }
 
+    async fn pages<K: Ours, T>(
+        &self,
+        site: &Site,
+        link: Link<'_>,
+        keep: &impl Fn(Vec<Row>) -> io::Result<T>,
+    ) -> Result<Vec<T>, Failure> {
+        let mut pages = Vec::new();
+        let collection = Request::new(self.api::<K>(link.client).resource_url());
+        let take = |page: &[&RawValue]| {
+            let row = |item: &&RawValue| Ok(Row::of_resource::<K>(site, &serde_json::from_str(item.get())?));
+            let rows = page.iter().map(row).collect::<Result<Vec<_>, Fault>>()?;
+            pages.extend((!rows.is_empty()).then(|| keep(rows)).transpose()?);
+            Ok(())
+        };
+        link.pages(|params| collection.list(params), self.params(), take).await?;
+        Ok(pages)
+    }
+
     /// Shows each row when it changes, and all of a site's when it returns. Ends only if `show` fails.
     pub async fn watch(&self, site: &Site, show: &impl Fn(&Row) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let (mut rows, mut shown_fault) = (BTreeMap::<Key, u64>::new(), None);
+        let (mut rows, mut shown_fault) = (BTreeMap::<RowKey, u64>::new(), None);
         loop {
             let row = match site.client().await {
                 Ok(client) => match self.follow(site, &client, &mut rows, &mut shown_fault, show).await? {
@@ -194,18 +240,21 @@ impl Query {
         &self,
         site: &Site,
         client: &Client,
-        rows: &mut BTreeMap<Key, u64>,
+        rows: &mut BTreeMap<RowKey, u64>,
         shown_fault: &mut Option<String>,
         show: &impl Fn(&Row) -> anyhow::Result<()>,
     ) -> anyhow::Result<Option<Fault>> {
-        let config =
-            watcher::Config { label_selector: self.labels(), field_selector: self.fields(), ..Default::default() };
         let link = Link::quiet(client, Duration::MAX);
         // Ask for one object first, so that a site that is down or busy holds no permit of `FIRST_LISTS`.
-        let first = Request::new(self.api(client).resource_url()).list(&self.params().limit(1))?;
-        match found(link.send(first, |_| Ok(())).await) {
+        let first = |url: &str| Request::new(url).list(&self.params().limit(1));
+        match found(link.send(first(self.api::<slim::Application>(client).resource_url())?, |_| Ok(())).await) {
             Ok(Some(())) => {}
             Ok(None) => return Ok(Some(Fault::missing_crd())),
+            Err(failure) => return Ok(Some(failure.into())),
+        }
+        let mut watches = vec![self.changes::<slim::Application>(site, client)];
+        match unless_hidden(link.send(first(self.api::<slim::Route>(client).resource_url())?, |_| Ok(())).await) {
+            Ok(served) => watches.extend(served.map(|()| self.changes::<slim::Route>(site, client))),
             Err(failure) => return Ok(Some(failure.into())),
         }
         let absence = Box::pin(liveness(client)).await.absence();
@@ -216,33 +265,38 @@ impl Query {
             }
         });
         let mut turn = Some(FIRST_LISTS.acquire().await);
-        let (mut events, mut listed) = (std::pin::pin!(cluster::events(self.api(client), config)), BTreeSet::new());
+        let mut lists_under_way = watches.len();
+        let mut events = futures::stream::select_all(watches);
+        let mut listed = BTreeSet::<RowKey>::new();
         loop {
-            let event = tokio::select! {
+            let (kind, event) = tokio::select! {
                 Some(event) = events.next() => event,
                 fault = link.until_unreachable() => return Ok(Some(fault)),
                 () = &mut controller_changes => return Ok(None),
             };
             match event {
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                    let (key, row) = (slim::key(&object), Row::of_application(site, &object).given(absence.as_deref()));
-                    listed.insert(key.clone());
-                    if rows.insert(key, row.digest()) != Some(row.digest()) || shown_fault.is_some() {
+                Ok(Seen::Listing) => listed.retain(|(other, _)| *other != kind),
+                Ok(Seen::Applied(key, row)) => {
+                    let row = row.given(absence.as_deref());
+                    listed.insert((kind, key.clone()));
+                    if rows.insert((kind, key), row.digest()) != Some(row.digest()) || shown_fault.is_some() {
                         show(&row)?;
                     }
                 }
-                Ok(Event::InitDone) => {
-                    *shown_fault = None;
-                    turn.take();
-                    if rows.is_empty() {
-                        show(&self.absent(site))?;
+                Ok(Seen::Listed) => {
+                    lists_under_way = lists_under_way.saturating_sub(1);
+                    if lists_under_way == 0 {
+                        *shown_fault = None;
+                        turn.take();
+                        if rows.is_empty() {
+                            show(&self.absent(site))?;
+                        }
                     }
-                    let mut gone = rows.extract_if(.., |key, _| !listed.contains(key));
+                    let mut gone = rows.extract_if(.., |key, _| key.0 == kind && !listed.contains(key));
                     gone.try_for_each(|(key, _)| show(&Row::deleted(site, &key)))?;
                 }
-                Ok(Event::Delete(object)) => {
-                    let key = slim::key(&object);
+                Ok(Seen::Deleted(key)) => {
+                    let key = (kind, key);
                     listed.remove(&key);
                     if rows.remove(&key).is_some() {
                         show(&Row::deleted(site, &key))?;
@@ -255,11 +309,29 @@ impl Query {
         }
     }
 
+    fn changes<'a, K: Ours>(
+        &self,
+        site: &'a Site,
+        client: &Client,
+    ) -> LocalBoxStream<'a, (model::Kind, watcher::Result<Seen>)> {
+        let config =
+            watcher::Config { label_selector: self.labels(), field_selector: self.fields(), ..Default::default() };
+        let seen = move |event: Event<K>| match event {
+            Event::Init => Seen::Listing,
+            Event::InitDone => Seen::Listed,
+            Event::InitApply(it) | Event::Apply(it) => {
+                Seen::Applied(slim::key(&it), Row::of_resource(site, &it).into())
+            }
+            Event::Delete(object) => Seen::Deleted(slim::key(&object)),
+        };
+        cluster::events(self.api::<K>(client), config).map(move |event| (K::KIND, event.map(seen))).boxed_local()
+    }
+
     fn absent(&self, site: &Site) -> Row {
         Row { read: true, name: self.name.clone(), ..Row::of_site(site, "Absent", "No application matches.".into()) }
     }
 
-    fn api(&self, client: &Client) -> Api<slim::Application> {
+    fn api<K: Ours>(&self, client: &Client) -> Api<K> {
         if self.all_namespaces || self.group.is_some() && self.namespace.is_none() {
             Api::all(client.clone())
         } else {

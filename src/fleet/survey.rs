@@ -7,15 +7,17 @@ use ipnet::Ipv4Net;
 use super::{
     Spool, Stored,
     fault::Fault,
-    health::Health,
     kind::{Kind, Target},
     link::Link,
 };
 use crate::{
     api::Flags,
-    cluster::slim,
+    cluster::slim::{self, Ours},
     index::{Index, Mode},
-    model::{self, Application, Deployment, Event, Key, Labels, Policy, Selector, Table, WatchState},
+    model::{
+        self, Application, Deployment, Event, Key, Labels, Policy, RouteResource, RouteTable, Selector, Table,
+        WatchState,
+    },
 };
 
 /// The namespace of a CNF that is taken to exist, because the user may not list Deployments.
@@ -46,6 +48,8 @@ pub struct Changes {
 #[derive(Default)]
 pub struct Survey {
     applications: BTreeMap<Key, Application>,
+    /// Empty, unless a route is edited.
+    declared: BTreeMap<Key, RouteResource>,
     cnfs: BTreeMap<Key, Deployment>,
     /// Empty, if no application needs them or the user may not list them.
     namespaces: BTreeMap<Key, Labels>,
@@ -56,7 +60,7 @@ pub struct Survey {
     /// The applications whose status says that they steer some pod.
     pub steering: BTreeSet<Key>,
     /// Each ready replica's routes, by CNF and table, as far as statuses report them.
-    pub routes: BTreeMap<(Key, Table), BTreeSet<Vec<Ipv4Net>>>,
+    pub routes: BTreeMap<(Key, Table), Vec<RouteTable>>,
     pub hides_namespaces: bool,
     pub hides_nodes: bool,
     /// What could not be read.
@@ -69,6 +73,15 @@ impl Survey {
         let homes: BTreeSet<_> =
             edits.iter().map(|edit| edit.target.namespace(link)).filter(|it| !it.is_empty()).collect();
         survey.read_applications(link, &homes, reach).await?;
+        // A route counts only in its CNF's namespace, so no other can be its rival.
+        let of_routes = edits.iter().filter(|edit| edit.target.kind.is_route()).map(|edit| edit.target.namespace(link));
+        for namespace in BTreeSet::from_iter(of_routes) {
+            let add = |object: slim::Route| {
+                survey.declared.insert(slim::key(&object), object.project());
+                Ok(())
+            };
+            link.each_if_allowed(&Kind::of::<slim::Route>().path(Some(namespace)), add).await?;
+        }
         let sees_cnfs = survey.read_cnfs(link, &homes).await?;
         let changes = survey.changes(link, spool, edits)?;
         if !sees_cnfs {
@@ -124,8 +137,10 @@ impl Survey {
             return;
         };
         let cnf = Key::new(namespace, name);
-        for (table, routes) in Health::routes(status) {
-            self.routes.entry((cnf.clone(), table)).or_default().insert(routes);
+        let ready = status.replicas.iter().filter(|replica| replica.ready);
+        for (table, routes) in ready.filter_map(|replica| replica.routes.as_ref()?.parse()) {
+            let known = self.routes.entry((cnf.clone(), table)).or_default();
+            known.extend((!known.contains(&routes)).then_some(routes));
         }
         self.cnfs.insert(cnf, Deployment { purpose: purpose.clone(), selector: Selector::default() });
     }
@@ -197,12 +212,16 @@ impl Survey {
                     changes.events.extend(cnfs.map(|(key, _)| Event::Deployment(key.clone(), None)));
                     changes.deleted_namespaces.insert(key.name().into());
                 }
+                (_, json) if target.kind.is_route() => {
+                    let mut route = json.map(serde_json::from_str::<slim::Route>).transpose()?.map(|it| it.project());
+                    if let Some(route) = &mut route {
+                        take_place_of(self.declared.get(&key), route);
+                    }
+                    changes.events.push(Event::Route(key, route.map(Box::new)));
+                }
                 (_, Some(json)) => {
                     let mut application = serde_json::from_str::<slim::Application>(json)?.project();
-                    let before = self.applications.get(&key);
-                    // A new application is the youngest.
-                    application.created = before.map_or(i64::MAX, |it| it.created);
-                    application.uid = before.map(|it| it.uid.clone()).unwrap_or_default();
+                    take_place_of(self.applications.get(&key), &mut application);
                     changes.events.push(Event::Application(key, Some(Box::new(application))));
                 }
                 (_, None) => changes.events.push(Event::Application(key, None)),
@@ -237,7 +256,8 @@ impl Survey {
             let nodes_listed = self.nodes.iter().map(|_| Event::Watch(model::Kind::Nodes, WatchState::Listed));
             let applications =
                 self.applications.iter().map(|(key, it)| Event::Application(key.clone(), Some(Box::new(it.clone()))));
-            for event in cnfs.chain(namespaces).chain(nodes).chain(nodes_listed).chain(applications) {
+            let routes = self.declared.iter().map(|(key, it)| Event::Route(key.clone(), Some(Box::new(it.clone()))));
+            for event in cnfs.chain(namespaces).chain(nodes).chain(nodes_listed).chain(applications).chain(routes) {
                 index.apply(event);
             }
         }
@@ -246,6 +266,12 @@ impl Survey {
         }
         indexes
     }
+}
+
+/// Gives an edited resource the age and the uid of the stored one. A new resource is the youngest.
+fn take_place_of<S>(stored: Option<&model::Resource<S>>, edited: &mut model::Resource<S>) {
+    edited.created = stored.map_or(i64::MAX, |stored| stored.created);
+    edited.uid = stored.map(|stored| stored.uid.clone()).unwrap_or_default();
 }
 
 fn edited_applications(changes: &Changes) -> impl Iterator<Item = &Application> {

@@ -66,22 +66,22 @@ pub fn remove_leftovers(applied: &mut Value, live: &Value) {
     applied["metadata"]["managedFields"] = live["metadata"]["managedFields"].clone();
 }
 
-/// What applying `input` would store, worked out with no request. It is exact for labels, annotations and an
-/// application's `spec`. A list of the input replaces the stored one, where the server may merge the two.
-pub fn predict(live: &Value, input: &Value, is_application: bool) -> Value {
+/// What applying `input` would store, worked out with no request. It is exact for labels, annotations and the
+/// `spec` of our own kinds. A list of the input replaces the stored one, where the server may merge the two.
+pub fn predict(live: &Value, input: &Value, is_ours: bool) -> Value {
     let kept: Vec<_> = entries(live).filter(|entry| !is_replaced(entry)).map(|entry| &entry["fieldsV1"]).collect();
     let mut object = live.clone();
     remove(&mut object, &replaced_fields(live), &kept);
     json_patch::merge(&mut object, input);
-    if is_application {
+    if is_ours {
         object["spec"] = input["spec"].clone();
     }
     object
 }
 
-/// A merge patch that gives an application the input's `spec`, labels and annotations in one step. Nothing, if the
-/// application is to lose none of them, since server-side apply then does it all.
-pub fn application_patch(live: &Value, input: &Value) -> Option<Value> {
+/// A merge patch that gives a resource of ours the input's `spec`, labels and annotations in one step. Nothing, if the
+/// resource is to lose none of them, since server-side apply then does it all.
+pub fn spec_patch(live: &Value, input: &Value) -> Option<Value> {
     let parts = |object: &Value| {
         let map = |field: &str| object["metadata"][field].as_object().cloned().unwrap_or_default();
         json!({"spec": object["spec"], "metadata": {"labels": map("labels"), "annotations": map("annotations")}})
@@ -167,8 +167,8 @@ mod tests {
     #[test]
     fn an_applications_spec_is_replaced_whoever_set_it() {
         let live = json!({"spec": {"podSelector": {"matchLabels": {"app": "web"}}, "routingTable": 2}});
-        let patch = application_patch(&live, &json!({"spec": {"podSelector": {}}}));
+        let patch = spec_patch(&live, &json!({"spec": {"podSelector": {}}}));
         assert_eq!(patch, Some(json!({"spec": {"podSelector": {"matchLabels": null}, "routingTable": null}})));
-        assert_eq!(application_patch(&live, &live), None);
+        assert_eq!(spec_patch(&live, &live), None);
     }
 }

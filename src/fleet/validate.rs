@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 
 use boon::{Compiler, ErrorKind, InstanceToken, SchemaIndex, Schemas, ValidationError};
-use kube::CustomResourceExt;
+use kube::{CustomResourceExt, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{self, SdewanApplication},
+    api::{self, SdewanApplication, SdewanRoute},
     text::{excerpt, joined},
 };
 
@@ -23,16 +23,22 @@ struct Validator {
     schemas: Schemas,
     any_kind: SchemaIndex,
     application: SchemaIndex,
+    route: SchemaIndex,
 }
 
 static VALIDATOR: LazyLock<Result<Validator, String>> =
     LazyLock::new(|| Validator::new().map_err(|error| format!("the built-in schema is faulty: {error}")));
 
 /// Fails with every fault that the object has. Other kinds' own fields are left to the servers.
-pub fn validate(object: &Value, is_application: bool) -> Result<(), Vec<String>> {
-    let Validator { schemas, any_kind, application } = VALIDATOR.as_ref().map_err(|fault| vec![fault.clone()])?;
+pub fn validate(object: &Value) -> Result<(), Vec<String>> {
+    let Validator { schemas, any_kind, application, route } =
+        VALIDATOR.as_ref().map_err(|fault| vec![fault.clone()])?;
+    let is_application = object["kind"] == *SdewanApplication::kind(&());
+    let is_route = object["kind"] == *SdewanRoute::kind(&());
     let mut faults = Vec::new();
-    for schema in [Some(any_kind), is_application.then_some(application)].into_iter().flatten() {
+    for schema in
+        [Some(any_kind), is_application.then_some(application), is_route.then_some(route)].into_iter().flatten()
+    {
         if let Err(error) = schemas.validate(object, *schema) {
             collect(&error, &mut faults);
         }
@@ -47,6 +53,9 @@ pub fn validate(object: &Value, is_application: bool) -> Result<(), Vec<String>>
             Err(error) if faults.is_empty() => faults.push(format!("spec: {error}")),
             Err(_) => {}
         }
+    } else if is_route && faults.is_empty() {
+        let spec = api::RouteSpec::deserialize(&object["spec"]).map_err(|error| format!("spec: {error}"));
+        faults.extend(spec.and_then(|spec| spec.parse().uplink.map_err(|problem| problem.message)).err());
     }
     if faults.len() > SHOWN_FAULTS {
         let more = faults.drain(SHOWN_FAULTS..).count();
@@ -64,12 +73,6 @@ impl Validator {
         }});
         make_strict(&mut metadata);
         metadata["properties"]["annotations"] = json!({"type": "object", "additionalProperties": {"type": "string"}});
-        let mut application =
-            json!(SdewanApplication::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-        application["properties"] =
-            json!({"apiVersion": {}, "kind": {}, "metadata": {}, "spec": application["properties"]["spec"]});
-        make_strict(&mut application);
-        application["properties"]["metadata"] = json!({"properties": {"name": {"pattern": NAME, "maxLength": 253}}});
 
         let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
         let mut compile = |name, schema| {
@@ -77,15 +80,29 @@ impl Validator {
             compiler.compile(name, &mut schemas).map_err(Box::new)
         };
         let any_kind = compile("urn:schema:any", json!({"properties": {"metadata": metadata}}))?;
-        let application = compile("urn:schema:application", application)?;
-        Ok(Self { schemas, any_kind, application })
+        let application = compile("urn:schema:application", schema_of::<SdewanApplication>())?;
+        let route = compile("urn:schema:route", schema_of::<SdewanRoute>())?;
+        Ok(Self { schemas, any_kind, application, route })
     }
+}
+
+fn schema_of<K: CustomResourceExt>() -> Value {
+    let mut schema = json!(K::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+    schema["properties"] = json!({"apiVersion": {}, "kind": {}, "metadata": {}, "spec": schema["properties"]["spec"]});
+    make_strict(&mut schema);
+    schema["properties"]["metadata"] = json!({"properties": {"name": {"pattern": NAME, "maxLength": 253}}});
+    schema
 }
 
 /// From a CRD's dialect to JSON Schema, with unknown fields refused. Each map in ours is a map of labels.
 fn make_strict(schema: &mut Value) {
     if schema["nullable"] == true && schema["type"].is_string() {
         schema["type"] = json!([schema["type"], "null"]);
+    }
+    if schema["nullable"] == true
+        && let Some(Value::Array(choices)) = schema.get_mut("enum")
+    {
+        choices.push(Value::Null);
     }
     if schema["additionalProperties"].is_object() {
         schema["propertyNames"] = json!({"pattern": api::LABEL_KEY});
@@ -143,6 +160,7 @@ fn form(pattern: &str) -> &'static str {
         NAMESPACE => "a namespace's name has lower-case letters and digits, with '-' between them",
         LABEL_VALUE => "a label's value has letters and digits, with '-', '_' or '.' between them",
         api::LABEL_KEY => KEY_FORM,
+        api::DEVICE => "write the name of one of the CNF's devices, such as net1",
         api::NETWORK => "write a network as name or namespace/name",
         _ => "`kubectl explain` describes the field",
     }

@@ -110,8 +110,8 @@ impl Writer<'_, '_> {
     }
 
     fn takeover(&self, manifest: &Manifest, marks: &Marks, live: &Value) -> Result<Takeover, Fault> {
-        if manifest.is_application() {
-            let patch = takeover::application_patch(live, &parse(&manifest.with(marks)?)?);
+        if manifest.is_ours() {
+            let patch = takeover::spec_patch(live, &parse(&manifest.with(marks)?)?);
             return Ok(patch.map_or(Takeover::Nothing, Takeover::Patch));
         }
         Ok(match takeover::handover(live) {
@@ -196,7 +196,7 @@ impl Writer<'_, '_> {
         match self.manifests[..position].iter().any(|earlier| earlier.defines(&manifest.kind)) {
             true if self.dry_run => Ok(()),
             true => Err(Fault::Pending("its CRD is not served yet".into())),
-            false if manifest.is_application() => Err(Fault::missing_crd()),
+            false if manifest.is_ours() => Err(Fault::missing_crd_of(&manifest.kind.kind)),
             false => Err(Fault::Final(format!(
                 "the site has no such kind in {}; install its CRD",
                 manifest.kind.api_version()

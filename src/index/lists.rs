@@ -33,7 +33,14 @@ impl Index {
             true => watch == WatchState::Behind || self.unlisted.contains_key(&kind),
             false => ALWAYS_WATCHED.contains(&kind),
         };
-        self.set_pause(kind.pause_reason(), pauses);
+        let was_listed = self.listed.contains(&kind);
+        match kind.pause_reason() {
+            Some(reason) => self.set_pause(reason, pauses),
+            None => self.change_route_sight(|sight| {
+                sight.was_listed = was_listed;
+                sight.is_watched = was_listed && !pauses;
+            }),
+        }
     }
 
     pub(super) fn set_crd(&mut self, crd: CrdState) {
@@ -80,6 +87,7 @@ impl Index {
             Kind::Namespaces => self.state.namespaces.keys().cloned().collect(),
             Kind::Nodes => self.state.nodes.keys().cloned().collect(),
             Kind::Pods => self.state.pods.keys().cloned().collect(),
+            Kind::Routes => self.state.routes.keys().cloned().collect(),
         }
     }
 
@@ -90,6 +98,7 @@ impl Index {
             Kind::Namespaces => self.set_namespace(key, None),
             Kind::Nodes => self.set_node(key, None),
             Kind::Pods => self.set_pod(key, None),
+            Kind::Routes => self.set_route(key, None),
         }
     }
 

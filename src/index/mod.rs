@@ -9,6 +9,7 @@ mod lists;
 mod placement;
 mod pods;
 mod replicas;
+mod routes;
 #[cfg(test)]
 mod tests;
 
@@ -52,7 +53,7 @@ pub struct Index {
 
 impl Index {
     pub fn new(policy: Policy, mode: Mode) -> Self {
-        let pauses = lists::ALWAYS_WATCHED.map(Kind::pause_reason).into();
+        let pauses = lists::ALWAYS_WATCHED.into_iter().filter_map(Kind::pause_reason).collect();
         Self { mode, state: DesiredState { policy, pauses, ..DesiredState::default() }, ..Self::default() }
     }
 
@@ -66,16 +67,20 @@ impl Index {
         match event {
             Event::Pod(key, pod) => self.set_pod(key, pod),
             Event::Application(key, application) => self.set_application(key, application.map(|boxed| *boxed)),
+            Event::Route(key, route) => self.set_route(key, route.map(|boxed| *boxed)),
             Event::Deployment(key, deployment) => self.set_deployment(key, deployment),
             Event::Namespace(key, labels) => self.set_namespace(key, labels),
             Event::Node(key, labels) => self.set_node(key, labels),
             Event::Watch(kind, state) => self.set_watch(kind, state),
-            Event::Crd(crd) => self.set_crd(crd),
+            Event::Crd(Kind::Routes, crd) => self.change_route_sight(|sight| sight.crd = crd),
+            Event::Crd(_, crd) => self.set_crd(crd),
             Event::Holding(holding) => self.set_holding(holding),
-            Event::CrdUnreadable(is_so) => self.set_pause(PauseReason::CrdUnreadable, is_so),
+            Event::CrdUnreadable(Kind::Routes, is_so) => self.change_route_sight(|it| it.is_crd_unreadable = is_so),
+            Event::CrdUnreadable(_, is_so) => self.set_pause(PauseReason::CrdUnreadable, is_so),
             Event::JustWoke(woke) => self.set_pause(PauseReason::JustWoke, woke),
             Event::Blind(cause) => {
                 self.state.blindness = cause;
+                self.change.routes.extend(self.state.routes.keys().cloned());
                 self.change.applications.extend(self.state.applications.keys().cloned());
             }
         }
@@ -84,10 +89,14 @@ impl Index {
             self.revisit_waiting_pods(|_, _| true);
         }
         self.demands.apply(&mut self.state.cnfs, origin, &mut self.change);
-        self.change.pause = was_paused == self.state.pauses.is_empty();
+        let is_paused = !self.state.pauses.is_empty();
+        self.change.pause |= was_paused != is_paused;
         // No application turns `In Sync` during a pause.
-        if self.change.pause && was_paused {
+        if was_paused && !is_paused {
             self.change.applications.extend(self.state.applications.keys().cloned());
+        }
+        if self.change.pause {
+            self.change.routes.extend(self.state.routes.keys().cloned());
         }
         std::mem::take(&mut self.change)
     }

@@ -12,17 +12,14 @@ use crate::{
 fn may_have_unknown_rules(Tracked { application, placement, .. }: &Tracked) -> bool {
     match &placement.intent {
         Some(before) => before.force == Force::Freeze,
-        None => application.generation > 1 || application.reported.applied_generation.is_some(),
+        None => application.has_past(),
     }
 }
 
 impl Index {
     pub(super) fn placement(&self, key: &Key, tracked: &Tracked) -> Placement {
         let (application, home, policy) = (&tracked.application, key.namespace(), &self.state.policy);
-        let with_purpose =
-            self.state.cnfs.iter().filter(|(_, cnf)| Some(cnf.deployment.purpose.as_str()) == application.purpose());
-        let (near, far): (Vec<_>, Vec<_>) =
-            with_purpose.map(|(key, _)| key.clone()).partition(|cnf| cnf.namespace() == home);
+        let (near, far) = self.cnfs_for(application.purpose(), home);
         let is_in_cnf_namespace = !near.is_empty();
         // While its CNF is yet to come, an operator's application still selects, so that its pods wait.
         let awaits_own_cnf = far.is_empty() && policy.cnf_namespaces().lists(home);
@@ -75,6 +72,12 @@ impl Index {
         placement
     }
 
+    /// The CNFs that have the purpose: those in the namespace `home`, and the rest.
+    pub(super) fn cnfs_for(&self, purpose: Option<&str>, home: &str) -> (Vec<Key>, Vec<Key>) {
+        let with_purpose = self.state.cnfs.iter().filter(|(_, cnf)| Some(cnf.deployment.purpose.as_str()) == purpose);
+        with_purpose.map(|(key, _)| key.clone()).partition(|cnf| cnf.namespace() == home)
+    }
+
     /// The problem of an application that selects by node, until the nodes have been listed.
     fn awaited_nodes(&self, Tracked { application, .. }: &Tracked) -> Option<Problem> {
         let message = "Waiting for the list of nodes. If this lasts, see the controller's log: it needs `list` and \
@@ -97,7 +100,7 @@ impl Index {
         Err(Problem::new(Reason::TableNotAllowed, message))
     }
 
-    fn cnf_problem(&self, purpose: Option<&str>, cnfs: &[Key]) -> Option<Problem> {
+    pub(super) fn cnf_problem(&self, purpose: Option<&str>, cnfs: &[Key]) -> Option<Problem> {
         let Some(purpose) = purpose else {
             let message =
                 "No CNF is named. Set spec.cnfPurpose, or the label sdewanPurpose, to the CNF's sdewanPurpose.";

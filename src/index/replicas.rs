@@ -36,6 +36,7 @@ impl Index {
         }
         self.change.replicas = true;
         self.place_all();
+        self.place_routes();
         self.find_replicas();
     }
 
@@ -82,6 +83,7 @@ impl Index {
                 cnf.replicas = replicas;
                 self.change.replicas = true;
                 self.change.applications.extend(cnf.applications.iter().cloned());
+                self.change.routes.extend(cnf.routes.resources.iter().cloned());
             }
         }
     }

@@ -24,6 +24,7 @@ fn path((root, plural): (&str, &str), namespace: Option<&str>) -> String {
 const PODS: (&str, &str) = ("/api/v1", "pods");
 const DEPLOYMENTS: (&str, &str) = ("/apis/apps/v1", "deployments");
 const APPLICATIONS: (&str, &str) = ("/apis/batch.sdewan.akraino.org/v1alpha1", "sdewanapplications");
+const ROUTES: (&str, &str) = (APPLICATIONS.0, "sdewanroutes");
 
 /// How much of a collection the user may list.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,7 +2,7 @@
 
 use crate::{
     api::Status,
-    cluster::slim,
+    cluster::slim::{self, Ours},
     model::{Application, Key, Reason, Traffic},
 };
 

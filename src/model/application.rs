@@ -1,11 +1,13 @@
-//! All that is kept of an application.
+//! All that is kept of an application, and of any other resource of ours.
 
 use std::sync::Arc;
 
 use super::{Problem, Selector, Traffic};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Application {
+pub type Application = Resource<Spec>;
+
+#[derive(Debug, PartialEq)]
+pub struct Resource<S> {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
@@ -16,8 +18,42 @@ pub struct Application {
     pub finalizers: Box<str>,
     pub has_our_finalizer: bool,
     pub purpose_label: Option<String>,
-    pub spec: Result<Arc<Spec>, String>,
+    pub spec: Result<Arc<S>, String>,
     pub reported: Reported,
+}
+
+impl<S> Resource<S> {
+    /// All that a write to the resource needs, whatever its kind.
+    pub fn without_spec(&self) -> Resource<()> {
+        self.with_spec(Err(String::new()))
+    }
+
+    fn with_spec<T>(&self, spec: Result<Arc<T>, String>) -> Resource<T> {
+        Resource {
+            uid: self.uid.clone(),
+            resource_version: self.resource_version.clone(),
+            generation: self.generation,
+            created: self.created,
+            deleting: self.deleting,
+            finalizers: self.finalizers.clone(),
+            has_our_finalizer: self.has_our_finalizer,
+            purpose_label: self.purpose_label.clone(),
+            spec,
+            reported: self.reported.clone(),
+        }
+    }
+
+    /// Whether an earlier process may have acted on a spec that this one has not seen.
+    pub fn has_past(&self) -> bool {
+        self.generation > 1 || self.reported.applied_generation.is_some()
+    }
+}
+
+/// A derived one would ask that the spec can be cloned, where it is only shared.
+impl<S> Clone for Resource<S> {
+    fn clone(&self) -> Self {
+        self.with_spec(self.spec.clone())
+    }
 }
 
 #[derive(Debug, PartialEq)]

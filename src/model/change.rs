@@ -10,15 +10,16 @@ use super::{Addresses, Key, Membership};
 #[derive(Debug, Default, PartialEq)]
 pub struct Change {
     pub cnfs: BTreeMap<Key, CnfChange>,
-    /// Applications and pods whose status may now differ.
+    /// Applications, routes and pods whose status may now differ.
     pub applications: BTreeSet<Key>,
+    pub routes: BTreeSet<Key>,
     pub gated_pods: BTreeSet<Key>,
     pub memberships: Vec<MembershipChange>,
     /// Whether a replica came, went or changed.
     pub replicas: bool,
     /// Whether the pods that some application holds back are others now.
     pub scopes: bool,
-    /// Whether removals were paused or resumed.
+    /// Whether removals of rules or of routes were paused or resumed.
     pub pause: bool,
     /// Whether a pod came, went or was relabelled.
     pub labels: bool,
@@ -51,6 +52,8 @@ pub struct CnfChange {
     pub origin: Origin,
     /// The applications that came, went or were edited.
     pub applications: BTreeSet<Key>,
+    /// Whether its declared routes are others now.
+    pub routes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -7,13 +7,15 @@ use std::{
 };
 
 use super::{
-    Application, Contender, CrdState, Holding, Key, Labels, Lookup, Membership, Paths, PauseReason, Pod, Policy,
-    Problem, Replica, Scope, Selection, Selector, Surroundings, Traffic,
+    Application, Contender, CrdState, DeclaredRoutes, Holding, Key, Labels, Lookup, Membership, Paths, PauseReason,
+    Pod, Policy, Problem, Replica, RouteSight, Scope, Selection, Selector, Surroundings, TrackedRoute, Traffic,
 };
 
 #[derive(Default)]
 pub struct DesiredState {
     pub applications: BTreeMap<Key, Tracked>,
+    pub routes: BTreeMap<Key, TrackedRoute>,
+    pub route_sight: RouteSight,
     pub cnfs: BTreeMap<Key, Cnf>,
     pub pods: BTreeMap<Key, Pod>,
     pub namespaces: BTreeMap<Key, Labels>,
@@ -158,14 +160,21 @@ pub struct Cnf {
     /// Only pods that can really be at their address.
     pub replicas: Vec<Replica>,
     pub addresses: BTreeMap<Ipv4Addr, Arc<Demand>>,
-    /// A Deployment that has a purpose, but that no application has named, may be no CNF of ours at all.
+    pub routes: Arc<DeclaredRoutes>,
+    /// A Deployment that has a purpose, but that no resource has named, may be no CNF of ours at all.
     pub was_ever_named: bool,
 }
 
 impl Cnf {
     pub fn new(deployment: Deployment) -> Self {
-        let (applications, replicas, addresses) = Default::default();
-        Self { deployment, applications, replicas, addresses, was_ever_named: false }
+        Self {
+            deployment,
+            applications: BTreeSet::new(),
+            replicas: Vec::new(),
+            addresses: BTreeMap::new(),
+            routes: Arc::default(),
+            was_ever_named: false,
+        }
     }
 
     pub fn desire(&self, address: Ipv4Addr) -> Option<&Desire> {

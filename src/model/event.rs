@@ -1,20 +1,22 @@
 //! What the cluster tells the index.
 
-use super::{Application, Deployment, Holding, Key, Labels, Pod};
+use super::{Application, Deployment, Holding, Key, Labels, Pod, RouteResource};
 
 /// `None` stands for an object that is gone.
 #[derive(Clone, Debug)]
 pub enum Event {
     Pod(Key, Option<Pod>),
     Application(Key, Option<Box<Application>>),
+    Route(Key, Option<Box<RouteResource>>),
     Deployment(Key, Option<Deployment>),
     Namespace(Key, Option<Labels>),
     Node(Key, Option<Labels>),
     Watch(Kind, WatchState),
-    Crd(CrdState),
+    /// The CRD of applications or of routes.
+    Crd(Kind, CrdState),
     Holding(Holding),
-    /// Whether changes to applications are held back until the CRD can be read.
-    CrdUnreadable(bool),
+    /// Whether changes to the kind are held back until its CRD can be read.
+    CrdUnreadable(Kind, bool),
     /// Whether the process has just woken from a freeze, so that the watches have yet to say how far behind they are.
     JustWoke(bool),
     /// Why the view of the cluster has been out of date for long, if it has.
@@ -29,6 +31,7 @@ pub enum Kind {
     Namespaces,
     Nodes,
     Pods,
+    Routes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,13 +72,15 @@ pub enum PauseReason {
 }
 
 impl Kind {
-    pub fn pause_reason(self) -> PauseReason {
+    /// Nothing, for routes: rules do not depend on them, and they have a `RouteSight` of their own.
+    pub fn pause_reason(self) -> Option<PauseReason> {
         match self {
-            Self::Applications => PauseReason::ListingApplications,
-            Self::Deployments => PauseReason::ListingDeployments,
-            Self::Namespaces => PauseReason::ListingNamespaces,
-            Self::Nodes => PauseReason::ListingNodes,
-            Self::Pods => PauseReason::ListingPods,
+            Self::Applications => Some(PauseReason::ListingApplications),
+            Self::Deployments => Some(PauseReason::ListingDeployments),
+            Self::Namespaces => Some(PauseReason::ListingNamespaces),
+            Self::Nodes => Some(PauseReason::ListingNodes),
+            Self::Pods => Some(PauseReason::ListingPods),
+            Self::Routes => None,
         }
     }
 }

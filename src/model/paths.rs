@@ -9,7 +9,7 @@ use std::{
 
 use ipnet::Ipv4Net;
 
-use super::Key;
+use super::{Key, Ranges, halves};
 use crate::text::some_of;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -51,30 +51,45 @@ impl fmt::Display for Table {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Traffic {
     pub destinations: Vec<Ipv4Net>,
+    /// Whether the spec has `destinations`. Each must then have a route, where otherwise any route will do.
+    pub lists_destinations: bool,
     pub excluded: Vec<Ipv4Net>,
     pub table: Table,
 }
 
 impl Default for Traffic {
     fn default() -> Self {
-        Self { destinations: vec![Ipv4Net::default()], excluded: Vec::new(), table: Table::WAN }
+        Self {
+            destinations: vec![Ipv4Net::default()],
+            lists_destinations: false,
+            excluded: Vec::new(),
+            table: Table::WAN,
+        }
     }
 }
 
 impl Traffic {
-    /// The prefix length of the narrowest destination that holds the range. Nothing, if the range is not steered.
-    pub fn precision(&self, range: Ipv4Net) -> Option<u8> {
-        let narrowest = self.destinations.iter().filter(|it| it.contains(&range)).map(Ipv4Net::prefix_len).max();
-        narrowest.filter(|_| !self.excluded.iter().any(|excluded| excluded.contains(&range)))
+    /// The destinations, less the exclusions.
+    pub fn ranges(&self) -> Ranges {
+        Ranges::from_iter(self.destinations.iter().copied()).without(&self.excluded.iter().copied().collect())
     }
 
     pub fn is_plain(&self) -> bool {
         self.table == Table::WAN && self.excluded.is_empty() && self.destinations.contains(&Ipv4Net::default())
     }
+}
 
-    /// The destinations that were listed, which "everywhere" was not.
-    pub fn listed(&self) -> impl Iterator<Item = Ipv4Net> {
-        self.destinations.iter().copied().filter(|range| range.prefix_len() > 0)
+#[cfg(test)]
+impl Traffic {
+    /// From ranges with spaces between them. With no destinations it is all traffic.
+    pub fn from_words(destinations: &str, excluded: &str) -> Self {
+        let ranges = |text: &str| text.split_whitespace().map(|range| range.parse().unwrap()).collect();
+        match destinations {
+            "" => Self { excluded: ranges(excluded), ..Self::default() },
+            _ => {
+                Self { destinations: ranges(destinations), lists_destinations: true, ..Self::from_words("", excluded) }
+            }
+        }
     }
 }
 
@@ -142,6 +157,11 @@ impl Paths {
         &self.0
     }
 
+    /// The destinations that go by this table.
+    pub fn by_table(&self, table: Table) -> Ranges {
+        Ranges::by_longest_prefix(self.0.iter().map(|&(range, own)| (range, own == table)))
+    }
+
     /// Whether all traffic goes by table 40, which is all that the CNF's lists can say.
     pub fn is_plain(&self) -> bool {
         self.0 == [(Ipv4Net::default(), Table::WAN)]
@@ -168,7 +188,7 @@ impl Paths {
             return;
         }
         let mut rest = inside;
-        for half in range.subnets(range.prefix_len() + 1).into_iter().flatten() {
+        for half in halves(range) {
             let (in_half, after) = rest.split_at(rest.partition_point(|(named, _)| half.contains(named)));
             self.cover(half, table, covered_by, in_half);
             rest = after;
@@ -230,6 +250,7 @@ mod tests {
                 destinations: words[2..].iter().filter_map(|word| word.parse().ok()).collect(),
                 excluded: words[2..].iter().filter_map(|word| word.strip_prefix('-')?.parse().ok()).collect(),
                 table: words[1].parse().unwrap(),
+                ..Traffic::default()
             };
             (Key::new(namespace, name), traffic)
         };

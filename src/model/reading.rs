@@ -1,10 +1,10 @@
 //! What a replica holds, as it was read: every record and rule, whoever made it.
 
-use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
+use std::{fmt, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
-use super::{List, Table};
+use super::{List, RouteRecords, RouteTable, Routes, Table};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -105,9 +105,6 @@ impl fmt::Display for Rule {
     }
 }
 
-/// The destinations of each table's routes. The CNF lists only the tables that some rule names.
-pub type Routes = BTreeMap<Table, Vec<Ipv4Net>>;
-
 /// The cheap read between full readings.
 #[derive(Clone, Debug, Default)]
 pub struct QuickCheck {
@@ -117,11 +114,10 @@ pub struct QuickCheck {
     pub rules: Option<Vec<Rule>>,
 }
 
-/// The record of a route in table 40.
-#[derive(Clone, Debug, PartialEq)]
-pub struct RouteRecord {
-    pub name: String,
-    pub destination: Ipv4Net,
-    /// The record as the CNF sent it.
-    pub json: String,
+/// Table 40, and the records of its routes.
+#[derive(Clone, Debug, Default)]
+pub struct RouteReading {
+    pub records: RouteRecords,
+    /// Nothing, if the table was not asked for, or the CNF did not list it.
+    pub table: Option<RouteTable>,
 }

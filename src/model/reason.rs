@@ -24,7 +24,16 @@ pub enum Reason {
     // Of the condition `Routed`.
     Routed,
     NoRoute,
+    DestinationNotRouted,
+    DeadEnd,
     RoutesUnknown,
+    // Of a route.
+    RouteConflict,
+    DestinationTaken,
+    RouteNotAdded,
+    NoSuchDevice,
+    RoutesUnsupported,
+    TooManyRoutes,
     // Of Events alone.
     NoPods,
     RulesLost,
@@ -44,7 +53,7 @@ pub enum Reason {
     Overloaded,
     RuleAhead,
     Overridden,
-    DestinationNotRouted,
+    PartlyRouted,
     RestartNeeded,
     UnknownRules,
     ManyRules,

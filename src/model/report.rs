@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::{Generation, Key, Problem, Routes, Rule, Table};
+use super::{Generation, Key, Problem, RouteReport, RouteTable, Routes, Rule, Table};
 
 /// By the replica's pod.
 pub type Reports<'a> = BTreeMap<&'a Key, &'a Report>;
@@ -33,6 +33,7 @@ pub struct Report {
     /// While it is overloaded, the applications whose own pods wait long.
     pub delayed: BTreeSet<Key>,
     pub routes: RouteState,
+    pub declared: RouteReport,
     pub advice: Advice,
 }
 
@@ -53,6 +54,12 @@ pub struct RouteState {
     pub tables: Option<Routes>,
     /// The tables that rules of ours name, and that the last listing did not show.
     pub pending: BTreeSet<Table>,
+}
+
+impl RouteState {
+    pub fn table(&self, table: Table) -> Option<&RouteTable> {
+        self.tables.as_ref()?.get(&table)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -106,8 +113,11 @@ impl OtherRule {
 /// Whom the changes to a replica's report concern.
 #[derive(Debug, Default, PartialEq)]
 pub struct News {
+    /// Also every route, and every gate.
     pub every_application: bool,
     pub applications: BTreeSet<Key>,
+    /// Whether what it has made of the declared routes has changed.
+    pub routes: bool,
     /// The addresses that have gained or lost their rules.
     pub addresses: Vec<Ipv4Addr>,
     pub notices: Vec<Notice>,

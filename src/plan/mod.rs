@@ -6,5 +6,5 @@
 mod routes;
 mod rules;
 
-pub use routes::{RoutePlanner, RouteStep};
+pub use routes::{RoutePlanner, RouteSituation, RouteStep};
 pub use rules::{Blocked, Drift, Evidence, LIST_SIZE, Need, Obstacle, Plan, Purpose, RulePlanner, Step, Takeover};

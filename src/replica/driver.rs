@@ -123,14 +123,14 @@ impl Driver {
                     Ok((session, needs_restart)) => return Message::Connected(Arc::new(session), needs_restart),
                     Err(problem) => Err(problem),
                 },
-                (Action::Write(_) | Action::PutRoute(_), _) if environment.settings.dry_run => Ok(Outcome::Written),
+                (Action::Write(_) | Action::WriteRoute(_), _) if environment.settings.dry_run => Ok(Outcome::Written),
                 (Action::Write(write), Some(it)) => as_leader(leadership.while_sole_writer(it.write(&write)).await),
-                (Action::PutRoute(route), Some(it)) => {
-                    as_leader(leadership.while_sole_writer(it.put_route(&route)).await)
+                (Action::WriteRoute(write), Some(it)) => {
+                    as_leader(leadership.while_sole_writer(it.write_route(&write)).await)
                 }
                 (Action::Read, Some(it)) => it.read().await.map(Outcome::Read).map_err(Problem::from),
-                (Action::ReadRouteRecords, Some(it)) => {
-                    it.route_records().await.map(Outcome::RouteRecords).map_err(Problem::from)
+                (Action::ReadRoutes { with_table }, Some(it)) => {
+                    it.read_routes(with_table).await.map(Outcome::Routes).map_err(Problem::from)
                 }
                 (Action::QuickCheck { with_rules }, Some(it)) => {
                     Ok(Outcome::QuickChecked(it.quick_check(with_rules).await.ok()))

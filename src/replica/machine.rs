@@ -20,15 +20,15 @@ use super::{
     connection::{Connection, RETRY, Unanswered},
     progress::Progress,
     reads::{Checked, Reads},
+    routes::{Listing, RouteWork},
     rules::{Context, RuleWork, backlog::Wait, backoff::Backoff},
-    scheduler::Class,
 };
 use crate::{
     model::{
-        CnfChange, Key, Life, News, Problem, QuickCheck, Reading, Reason, Report, RouteRecord, Routes, Table, Term,
-        Write,
+        CnfChange, Key, Life, News, Problem, QuickCheck, Reading, Reason, Report, RouteReading, RouteTable, RouteWrite,
+        Routes, Table, Term, Write,
     },
-    plan::{Purpose, RoutePlanner, RouteStep},
+    plan::{Purpose, RouteSituation, RouteStep},
     text::joined,
 };
 
@@ -38,8 +38,8 @@ pub enum Action {
     Connect,
     Read,
     Write(Write),
-    ReadRouteRecords,
-    PutRoute(RouteRecord),
+    ReadRoutes { with_table: bool },
+    WriteRoute(RouteWrite),
     QuickCheck { with_rules: bool },
 }
 
@@ -50,7 +50,7 @@ pub enum Outcome {
     Connected(bool),
     Read(Reading),
     Written,
-    RouteRecords(Vec<RouteRecord>),
+    Routes(RouteReading),
     Failed(Problem),
     QuickChecked(Option<QuickCheck>),
 }
@@ -99,9 +99,7 @@ pub struct Machine {
     reads: Reads,
     jobs: Jobs,
     rules: RuleWork,
-    routes: RoutePlanner,
-    /// The routes' place in the scheduler, while they need a request.
-    routes_ticket: Option<Ticket>,
+    routes: RouteWork,
     progress: Progress,
 }
 
@@ -117,8 +115,7 @@ impl Machine {
             reads: Reads::new(settings.check_interval, now),
             jobs: Jobs::default(),
             rules: RuleWork::new(address, settings.clone()),
-            routes: RoutePlanner::default(),
-            routes_ticket: None,
+            routes: RouteWork::default(),
             progress: Progress::new(now),
             settings,
         }
@@ -135,6 +132,7 @@ impl Machine {
             Event::Done(Outcome::QuickChecked(found)) => self.finish_quick_check(found, now),
             Event::Done(outcome) => self.finish(outcome, desired, now),
         }
+        self.follow_routes(desired);
         self.report_fault();
     }
 
@@ -146,6 +144,7 @@ impl Machine {
         let mut action = self.begin_quick_check(desired, now);
         if action.is_none() && self.request.is_none() {
             self.request = self.choose(desired, now);
+            self.routes.let_reading_age();
             action = self.request.as_ref().map(|request| request.action.clone());
         }
         if let Some(action) = &action {
@@ -163,6 +162,7 @@ impl Machine {
             self.connection.retry_at(),
             Some(self.reads.periodic_reading_at()),
             self.quick_check_at(desired),
+            self.routes.wake_at(),
             (is_busy || self.progress.has_unreviewed_news()).then(|| self.progress.review_at()),
             self.rules.pacing.rest_until.filter(|_| has_backlog),
         ];
@@ -180,13 +180,14 @@ impl Machine {
     /// Whether ending now would cut a write short, or leave a lists-only CNF without its list.
     pub fn is_writing(&self) -> bool {
         let action = self.request.as_ref().map(|request| &request.action);
-        matches!(action, Some(Action::Write(_) | Action::PutRoute(_))) || self.rules.pacing.owes_list
+        matches!(action, Some(Action::Write(_) | Action::WriteRoute(_))) || self.rules.pacing.owes_list
     }
 
     /// Whether a reading has shown that nothing is left to do.
     pub fn is_settled(&self) -> bool {
         let report = self.report();
-        report.is_read && report.unconfirmed.is_empty() && self.rules.backlog.is_empty() && !self.is_writing()
+        let are_rules_done = report.is_read && report.unconfirmed.is_empty() && self.rules.backlog.is_empty();
+        are_rules_done && report.declared.is_read && !report.declared.has_leftovers && !self.is_writing()
     }
 
     /// The addresses that a limit keeps from their rules.
@@ -215,6 +216,9 @@ impl Machine {
     // What has changed in the cluster.
 
     fn follow(&mut self, change: &CnfChange, desired: Desired, now: Instant) {
+        if change.routes {
+            self.connection.retry_now();
+        }
         if !change.applications.is_empty() {
             self.progress.note_applications(&change.applications, desired);
             self.rules.dry_reading = None;
@@ -225,6 +229,24 @@ impl Machine {
         if self.report().is_read || !self.rules.backlog.is_empty() {
             self.with_rules(desired, now, |rules, context| rules.follow(change, context));
         }
+    }
+
+    fn follow_routes(&mut self, desired: Desired) {
+        let sight = desired.state.route_sight;
+        let situation = RouteSituation {
+            may_remove: !desired.is_paused() && !sight.is_frozen(),
+            restores_others: self.settings.restore_routes && self.life.ready,
+            knows_declared: sight.was_listed,
+            is_dry_run: self.settings.dry_run,
+        };
+        let routes = &self.report().routes;
+        let is_named = routes.pending.contains(&Table::WAN) || routes.table(Table::WAN).is_some();
+        let listing = match self.report().is_read && self.rules.is_lists_only() {
+            true => Listing::NoRouteApi,
+            false if is_named => Listing::Available,
+            false => Listing::Unavailable,
+        };
+        self.routes.follow(desired, situation, listing, &mut self.progress);
     }
 
     /// A restart loses the records and the session, and start-up flushes the rules before it ends.
@@ -258,7 +280,7 @@ impl Machine {
         self.rules.backoff = Backoff::default();
         self.rules.pacing.blocked = None;
         self.rules.dry_reading = None;
-        self.routes = RoutePlanner::default();
+        self.routes.planner().start_over();
         self.progress.start_over();
     }
 
@@ -275,12 +297,10 @@ impl Machine {
             return None;
         }
         if !self.connection.is_open || self.reads.is_reading_required() {
-            self.routes.abandon_round();
             return Some(Request::new(if self.connection.is_open { Action::Read } else { Action::Connect }, now));
         }
-        // A route's record is put straight after it was read, bypassing the scheduler, so that no write comes between.
-        if let Some(RouteStep::Put(record)) = self.routes.next_step() {
-            return Some(Request::new(Action::PutRoute(record.clone()), now));
+        if let Some(write) = self.routes.write_after_reading(now) {
+            return Some(Request::new(Action::WriteRoute(write), now));
         }
         if let Some(list) = self.rules.empty_list(desired, now).filter(|_| self.reads.is_fresh(now)) {
             return Some(write(list, Purpose::Tidy));
@@ -304,11 +324,14 @@ impl Machine {
 
     /// The request of the job whose turn it is. A job that turns out to have none is requeued, and the next is asked.
     fn take_turn(&mut self, desired: Desired, now: Instant) -> Option<Request> {
-        self.schedule_routes();
+        self.routes.schedule(&mut self.jobs, now);
         while self.rules.pacing.may_write(now) {
             let (job, ticket) = self.jobs.next()?;
             let (action, purpose) = match job {
-                Job::Routes => (Action::ReadRouteRecords, None),
+                Job::Routes => match self.routes.next_step(now)? {
+                    RouteStep::Read => (Action::ReadRoutes { with_table: !self.reads.cannot_list_routes() }, None),
+                    RouteStep::Write(write) => (Action::WriteRoute(write), None),
+                },
                 Job::RulesOf(address) => {
                     let chosen = self.with_rules(desired, now, |rules, it| rules.take_turn(address, ticket.class, it));
                     let Some((write, purpose)) = chosen else { continue };
@@ -318,15 +341,6 @@ impl Machine {
             return Some(Request { turn: Some(ticket), purpose, ..Request::new(action, now) });
         }
         None
-    }
-
-    /// A lost route leaks the traffic of every pod.
-    fn schedule_routes(&mut self) {
-        if self.routes.next_step().is_some() {
-            self.routes_ticket.get_or_insert_with(|| self.jobs.push(Job::Routes, Class::Critical, None));
-        } else if let Some(ticket) = self.routes_ticket.take() {
-            self.jobs.remove(ticket);
-        }
     }
 
     fn begin(&mut self, action: &Action) {
@@ -360,7 +374,13 @@ impl Machine {
                 self.progress.set_needs_restart(needs_restart);
             }
             (_, Outcome::Read(reading)) => self.finish_reading(reading, took, desired, now),
-            (action, outcome) => self.finish_route_request(action, outcome, now),
+            (_, Outcome::Routes(reading)) => self.finish_route_reading(reading, now),
+            (Action::WriteRoute(write), outcome) => self.finish_route_write(write, outcome, now),
+            (_, Outcome::Failed(problem)) => {
+                debug!("cannot read the routes, and will try again: {}", problem.message);
+                self.routes.planner().fail_to_read(problem, now);
+            }
+            (_, Outcome::Written | Outcome::QuickChecked(_)) => {}
         }
     }
 
@@ -432,19 +452,31 @@ impl Machine {
         }
     }
 
-    fn finish_route_request(&mut self, action: Action, outcome: Outcome, now: Instant) {
-        if let Outcome::Failed(problem) = &outcome {
-            warn!("cannot restore a route, and will try again: {}", problem.message);
+    fn finish_route_reading(&mut self, mut reading: RouteReading, now: Instant) {
+        // Some CNFs leave an empty table out, which a quick check has then found out.
+        let known_empty = self.report().routes.table(Table::WAN).filter(|table| table.routes().is_empty());
+        reading.table = reading.table.or_else(|| known_empty.cloned());
+        match &reading.table {
+            Some(table) => self.progress.set_wan_routes(table),
+            // The rules may have been flushed.
+            None if self.report().routes.table(Table::WAN).is_some() => self.reads.hurry_quick_check(now),
+            None => {}
         }
-        match (action, outcome) {
-            (Action::PutRoute(record), _) => self.routes.finish_put(&record, now),
-            (_, Outcome::RouteRecords(records)) => {
-                if self.routes.observe_records(records, now) {
-                    self.reads.hurry_quick_check(now);
-                }
-            }
-            _ => self.routes.fail_to_read_records(now),
+        for record in self.routes.planner().observe(reading, now) {
+            self.progress.note_restored_route(record);
         }
+    }
+
+    fn finish_route_write(&mut self, write: RouteWrite, outcome: Outcome, now: Instant) {
+        let failure = if let Outcome::Failed(problem) = outcome { Some(problem) } else { None };
+        // The report tells of a route that keeps failing, so the log need not tell of each try.
+        let is_retry = self.report().declared.is_failing(write.route().destination);
+        match &failure {
+            _ if is_retry => debug!("route: {write}, again"),
+            Some(problem) => warn!("route: cannot {write}, and will try again: {}", problem.message),
+            None => info!(replica = %self.pod, "route: {}{write}", if self.settings.dry_run { "would " } else { "" }),
+        }
+        self.routes.finish_write(write, failure, now);
     }
 
     // Quick checks, which run beside the other requests.
@@ -455,7 +487,9 @@ impl Machine {
 
     fn quick_check_at(&self, desired: Desired) -> Option<Instant> {
         let is_possible = self.has_quick_checks() && self.connection.is_open && !self.is_stopping;
-        let is_of_use = !desired.cnf.applications.is_empty() || self.rules.planner.wants_tables();
+        let is_of_use = !desired.cnf.applications.is_empty()
+            || !desired.cnf.routes.resources.is_empty()
+            || self.rules.planner.wants_tables();
         self.reads.quick_check_at().filter(|_| is_possible && is_of_use)
     }
 
@@ -471,24 +505,26 @@ impl Machine {
     }
 
     fn finish_quick_check(&mut self, found: Option<QuickCheck>, now: Instant) {
+        let is_writing_route = matches!(self.request, Some(Request { action: Action::WriteRoute(_), .. }));
+        let has_written_route =
+            self.reads.quick_check_since().is_some_and(|since| self.routes.has_written_since(since));
         let checked = self.reads.finish_quick_check(found, &self.rules.planner, now);
         if !matches!(checked, Checked::Nothing) && self.request.is_none() && !self.connection.has_failed() {
             self.connection.note_success(now);
         }
-        if let Checked::Routes(routes) = checked {
-            self.observe_routes(routes, now);
+        let Checked::Routes(mut routes) = checked else { return };
+        let of_wan = routes.as_mut().and_then(|tables| tables.get_mut(&Table::WAN));
+        match (of_wan, self.progress.report().routes.table(Table::WAN)) {
+            // The listing may be from before that write, and the planner reads the table back anyway.
+            (Some(listed), Some(known)) if is_writing_route || has_written_route => listed.clone_from(known),
+            (listed, _) => self.routes.planner().notice(listed.map(|table: &mut RouteTable| &*table), now),
         }
+        self.observe_routes(routes, now);
     }
 
     fn observe_routes(&mut self, routes: Option<Routes>, now: Instant) {
         if self.rules.planner.learn_tables(routes.iter().flat_map(Routes::keys).copied().collect()) {
             self.reads.require_reading();
-        }
-        let of_wan = routes.as_ref().and_then(|tables| tables.get(&Table::WAN));
-        if let Some(of_wan) = of_wan.filter(|_| self.settings.restore_routes && self.life.ready) {
-            for record in self.routes.observe_table(of_wan, now) {
-                self.progress.note_restored_route(record);
-            }
         }
         self.progress.set_routes(routes, self.rules.planner.tables());
         if !self.report().routes.pending.is_empty() {

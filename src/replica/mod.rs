@@ -5,6 +5,7 @@
 //! - `connection`: the login, retries and faults;
 //! - `reads`: when the replica is read, in full or by a quick check;
 //! - `rules`: which addresses need a write, and what each of them waits for;
+//! - `routes`: the same for table 40;
 //! - `scheduler`: whose turn it is, of the work that waits for nothing else;
 //! - `progress`: the report that status, gates and metrics are made from.
 
@@ -15,6 +16,7 @@ mod machine;
 mod progress;
 mod reads;
 mod review;
+mod routes;
 mod rules;
 mod scheduler;
 mod set;

@@ -18,7 +18,9 @@ use super::{
     rules::{RuleWork, backlog::Backlog},
 };
 use crate::{
-    model::{Key, Lack, News, Notice, Overload, Problem, Report, Routes, Table, Tracked, repack},
+    model::{
+        Key, Lack, News, Notice, Overload, Problem, Report, RouteReport, RouteTable, Routes, Table, Tracked, repack,
+    },
     plan::{Drift, Obstacle, RulePlanner},
     text::{joined, printable, some_of},
 };
@@ -245,14 +247,8 @@ impl Progress {
 
     /// `in_use` is the tables that rules of ours name.
     pub fn set_routes(&mut self, listed: Option<Routes>, in_use: BTreeSet<Table>) {
-        let is_empty =
-            |routes: &Option<Routes>, table| routes.as_ref().and_then(|it| it.get(table)).is_some_and(Vec::is_empty);
-        for table in &in_use {
-            match (is_empty(&self.report.routes.tables, table), is_empty(&listed, table)) {
-                (false, true) => warn!("routing table {table} has no route, so its rules steer nothing"),
-                (true, false) => info!("routing table {table} is no longer known to be empty"),
-                _ => {}
-            }
+        for &table in &in_use {
+            self.log_emptiness(table, listed.as_ref().and_then(|listed| listed.get(&table)));
         }
         let mut routes = self.report.routes.clone();
         routes.is_unread = false;
@@ -263,6 +259,29 @@ impl Progress {
         routes.tables = listed.map(|tables| tables.into_iter().filter(|(table, _)| table.is_for_uplinks()).collect());
         self.news.every_application |= routes != self.report.routes;
         self.report.routes = routes;
+    }
+
+    /// Takes table 40 as the route planner has read it, which is sooner after a write than a quick check does.
+    pub fn set_wan_routes(&mut self, listed: &RouteTable) {
+        if self.report.routes.table(Table::WAN).is_some_and(|known| known != listed) {
+            self.log_emptiness(Table::WAN, Some(listed));
+            self.report.routes.tables.get_or_insert_default().insert(Table::WAN, listed.clone());
+            self.news.every_application = true;
+        }
+    }
+
+    fn log_emptiness(&self, table: Table, listed: Option<&RouteTable>) {
+        let is_empty = |routes: Option<&RouteTable>| routes.is_some_and(|it| it.routes().is_empty());
+        match (is_empty(self.report.routes.table(table)), is_empty(listed)) {
+            (false, true) => warn!("routing table {table} has no route, so its rules steer nothing"),
+            (true, false) => info!("routing table {table} is no longer known to be empty"),
+            _ => {}
+        }
+    }
+
+    pub fn set_declared(&mut self, declared: RouteReport) {
+        self.news.routes |= declared != self.report.declared;
+        self.report.declared = declared;
     }
 
     pub fn note_restored_route(&mut self, record: String) {

@@ -14,7 +14,7 @@ use tracing::debug;
 
 use super::connection::RETRY;
 use crate::{
-    model::{QuickCheck, Reading, Routes, Rule, Table, Write},
+    model::{QuickCheck, Reading, RouteTable, Routes, Rule, Table, Write},
     plan::RulePlanner,
 };
 
@@ -223,7 +223,7 @@ impl Reads {
         for &table in &self.absent_tables {
             if absent_before.contains(&table) {
                 // The full reading in between found every rule, so this CNF leaves an empty table out.
-                routes.insert(table, Vec::new());
+                routes.insert(table, RouteTable::default());
             } else {
                 self.is_reading_required = true;
             }

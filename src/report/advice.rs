@@ -44,7 +44,9 @@ pub fn for_application(facts: &Facts, key: &Key, tracked: &Tracked, replicas: &[
     advice.extend(conflicts(facts, key, tracked));
     for &replica in replicas {
         let is_about_packets = |note: &Note| match note.reason.parse() {
-            Ok(Reason::NoRoute | Reason::DestinationNotRouted | Reason::Overridden) => replica.is_ready(),
+            Ok(Reason::NoRoute | Reason::DestinationNotRouted | Reason::DeadEnd | Reason::Overridden) => {
+                replica.is_ready()
+            }
             Ok(Reason::RuleAhead) => may_divert(key, tracked, replica),
             _ => false,
         };
@@ -64,9 +66,8 @@ pub fn for_replica(state: &DesiredState, key: &Key, tracked: &Tracked, replica: 
     let restart = "It still uses the password or certificate that it started with. Restart it to take up the changed \
                    Secret; a restarted controller would be locked out until then.";
     note(Reason::RestartNeeded, advice.needs_restart.then(|| restart.into()));
-    if let Some(traffic) = tracked.placement.traffic() {
-        note(Reason::NoRoute, routed::no_route(replica, traffic.table));
-        note(Reason::DestinationNotRouted, routed::uncovered(replica, traffic));
+    for problem in tracked.placement.traffic().into_iter().flat_map(|traffic| routed::notes(replica, traffic)) {
+        note(problem.reason, Some(problem.message));
     }
     let is_delayed = replica.report.delayed.contains(key) || replica.report.overdue.contains_key(key);
     note(Reason::Overloaded, advice.overload.filter(|_| is_delayed).map(overloaded));

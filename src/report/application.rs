@@ -3,7 +3,7 @@
 use super::{facts::Facts, gates, status::Summary};
 use crate::{
     api::{self, State, Status},
-    model::{Application, CrdState, Key, Tracked},
+    model::{CrdState, Key, Problem, Reason, Resource, Tracked},
 };
 
 #[derive(Debug, PartialEq)]
@@ -15,8 +15,38 @@ pub enum Step {
     Status(Box<Status>),
 }
 
-pub fn finalizers_without(application: &Application, unwanted: &[&str]) -> Vec<String> {
-    let kept = application.finalizers.split_whitespace().filter(|finalizer| !unwanted.contains(finalizer));
+impl Step {
+    /// A change to the finalizers comes first. Once it has been refused, status says so, and the two take turns.
+    ///
+    /// `status` is called only if it is needed, since it may take a pass over many pods.
+    pub(super) fn choose<S>(
+        resource: &Resource<S>,
+        finalizers: Option<Vec<String>>,
+        circumstances: Circumstances,
+        is_premature: bool,
+        status: impl FnOnce(Option<Problem>) -> Status,
+    ) -> Self {
+        let refusal = circumstances.refusal.filter(|_| finalizers.is_some());
+        match &finalizers {
+            Some(wanted) if refusal.is_none_or(|refusal| refusal.is_reported) => {
+                return Self::Finalizers(wanted.clone());
+            }
+            _ if is_premature => return Self::Poll,
+            _ => {}
+        }
+        let status = status(refusal.map(|Refusal { cause, .. }| {
+            let message = format!("The API server refuses a change to the finalizers: {cause}. Correct that cause.");
+            Problem::new(Reason::FinalizerRefused, message)
+        }));
+        match status.reported().digest == resource.reported.digest {
+            true => finalizers.map_or(Self::Nothing, Self::Finalizers),
+            false => Self::Status(Box::new(status)),
+        }
+    }
+}
+
+pub fn finalizers_without<S>(resource: &Resource<S>, unwanted: &[&str]) -> Vec<String> {
+    let kept = resource.finalizers.split_whitespace().filter(|finalizer| !unwanted.contains(finalizer));
     kept.map(String::from).collect()
 }
 
@@ -43,33 +73,23 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
     }
     let application = &tracked.application;
     let awaits_gates = tracked.placement.is_leaving() && has_pods_to_release(facts, tracked);
+    let summary = Summary::new(facts, key, tracked);
     let stored = finalizers_without(application, &[]);
     let mut wanted = stored.clone();
     if !application.deleting && !application.has_our_finalizer {
         wanted.push(api::FINALIZER.into());
-    } else if application.deleting && !awaits_gates && Summary::new(facts, key, tracked, None).is_cleared() {
+    } else if application.deleting && !awaits_gates && summary.is_cleared() {
         wanted = finalizers_without(application, &[api::FINALIZER, api::UPSTREAM_FINALIZER]);
     }
     let finalizers = (wanted != stored).then_some(wanted);
-    let refusal = circumstances.refusal.filter(|_| finalizers.is_some());
-    let summary = Summary::new(facts, key, tracked, refusal.map(|refusal| refusal.cause.as_str()));
     let is_premature = circumstances.has_just_begun && (summary.has_unread_replica() || summary.awaits_webhook());
-    // These come before the status is worked out, which takes a pass over the members.
-    match &finalizers {
-        Some(wanted) if refusal.is_none_or(|refusal| refusal.is_reported) => return Step::Finalizers(wanted.clone()),
-        _ if is_premature => return Step::Poll,
-        _ => {}
-    }
-    let status = summary.status(circumstances.now);
-    let is_stored = status.reported().digest == application.reported.digest;
-    match finalizers {
-        Some(wanted) if is_stored => Step::Finalizers(wanted),
-        _ if is_stored && awaits_gates => Step::Poll,
-        _ if is_stored => Step::Nothing,
+    let status = |refusal| summary.status(refusal, circumstances.now);
+    match Step::choose(application, finalizers, circumstances, is_premature, status) {
+        Step::Nothing if awaits_gates => Step::Poll,
         // While a watch is behind, there may be pods that we have not seen.
-        _ if status.state == State::InSync && !facts.state.pauses.is_empty() => Step::Nothing,
-        _ if status.state == State::InSync && summary.awaits_routes() => Step::Poll,
-        _ => Step::Status(Box::new(status)),
+        Step::Status(status) if status.state == State::InSync && !facts.state.pauses.is_empty() => Step::Nothing,
+        Step::Status(status) if status.state == State::InSync && summary.awaits_routes() => Step::Poll,
+        step => step,
     }
 }
 

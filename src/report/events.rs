@@ -1,17 +1,17 @@
 //! Which Kubernetes Events a change is worth, with repeats held back.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     hash::BuildHasher,
     time::{Duration, Instant},
 };
 
-use tracing::info;
+use tracing::{field::display, info};
 
 use super::{advice, gates::GatePatch};
 use crate::{
     api::Status,
-    model::{Application, DesiredState, Identity, Key, Notice, Reason, Table, Tracked},
+    model::{DesiredState, Identity, Key, Kind, Notice, Reason, Resource, Table, Tracked},
     text::{counted, excerpt},
 };
 
@@ -24,7 +24,7 @@ const QUIET_ADVICE: Duration = Duration::from_secs(1800);
 pub struct Event {
     pub object: Key,
     pub uid: String,
-    pub is_about_pod: bool,
+    pub kind: Kind,
     pub is_warning: bool,
     pub reason: String,
     pub message: String,
@@ -33,7 +33,7 @@ pub struct Event {
 impl Event {
     pub fn new(object: &Key, uid: &str, is_warning: bool, reason: impl ToString, message: impl Into<String>) -> Self {
         let (object, reason, message) = (object.clone(), reason.to_string(), message.into());
-        Self { object, uid: uid.into(), is_about_pod: false, is_warning, reason, message }
+        Self { object, uid: uid.into(), kind: Kind::Applications, is_warning, reason, message }
     }
 
     /// One for each application that the notice from this replica concerns.
@@ -63,7 +63,7 @@ impl Event {
         let passing = [Reason::Waiting, Reason::NoAddress, Reason::Syncing, Reason::Starting, Reason::Filling];
         let (reason, message) = (&patch.condition.reason, &patch.condition.message);
         let is_held = !patch.condition.open && !passing.iter().any(|passing| passing.is(reason));
-        is_held.then(|| Self { is_about_pod: true, ..Self::new(pod, &patch.uid, true, reason, message) })
+        is_held.then(|| Self { kind: Kind::Pods, ..Self::new(pod, &patch.uid, true, reason, message) })
     }
 }
 
@@ -71,8 +71,8 @@ impl Event {
 pub struct EventFilter {
     /// By a hash of the uid and the subject, since there may be an entry for each pod.
     quiet_until: HashMap<u64, Instant>,
-    /// Applications whose last announced state was a fault.
-    faulty: HashSet<Key>,
+    /// Resources whose last announced state was a fault.
+    faulty: BTreeSet<(Kind, Key)>,
 }
 
 impl EventFilter {
@@ -94,39 +94,41 @@ impl EventFilter {
         is_news
     }
 
-    pub fn forget(&mut self, key: &Key) {
-        self.faulty.remove(key);
+    pub fn forget(&mut self, kind: Kind, key: &Key) {
+        self.faulty.remove(&(kind, key.clone()));
     }
 
-    /// Call with a status that has just been written over `application`'s.
-    pub fn events_for_status(
+    /// Call with a status that has just been written over `resource`'s.
+    pub fn events_for_status<S>(
         &mut self,
+        kind: Kind,
         key: &Key,
-        application: &Application,
+        resource: &Resource<S>,
         status: &Status,
         now: Instant,
     ) -> Vec<Event> {
-        let (Some(ready), before, uid) = (status.ready(), &application.reported, &application.uid) else {
+        let (Some(ready), before, uid) = (status.ready(), &resource.reported, &resource.uid) else {
             return Vec::new();
         };
         let is_fault = ![Reason::InSync, Reason::Syncing, Reason::Deleting].iter().any(|it| it.is(&ready.reason));
         // Pods that come and go pass through Syncing all day, and that is no change of state.
         let is_notable = match Reason::InSync.is(&ready.reason) {
-            true => self.faulty.remove(key) || before.applied_generation != status.applied_generation,
+            true => self.faulty.remove(&(kind, key.clone())) || before.applied_generation != status.applied_generation,
             false => before.reason.as_ref() != Some(&ready.reason) && !Reason::Syncing.is(&ready.reason),
         };
         if is_fault {
-            self.faulty.insert(key.clone());
+            self.faulty.insert((kind, key.clone()));
         }
         let mut events = Vec::new();
         if is_notable {
-            info!(application = %key, state = %status.state, reason = %ready.reason, "{}", ready.message);
-            events.push(Event::new(key, uid, is_fault, &ready.reason, &ready.message));
+            let [application, route] = [Kind::Applications, Kind::Routes].map(|it| (it == kind).then(|| display(key)));
+            info!(application, route, state = %status.state, reason = %ready.reason, "{}", ready.message);
+            events.push(Event { kind, ..Event::new(key, uid, is_fault, &ready.reason, &ready.message) });
         }
         let was_unrouted = matches!(before.transitions[1], Some((Some(false), _)));
         let unrouted = status.routed().filter(|routed| routed.holds() == Some(false) && !was_unrouted);
-        events.extend(unrouted.map(|routed| Event::new(key, uid, true, Reason::NoRoute, &routed.message)));
-        let was_edited = before.observed_generation != status.observed_generation && !application.deleting;
+        events.extend(unrouted.map(|routed| Event::new(key, uid, true, &routed.reason, &routed.message)));
+        let was_edited = before.observed_generation != status.observed_generation && !resource.deleting;
         if was_edited && before.selects_pods && status.selected_pods == Some(0) {
             let message = format!("After an edit it has lost all of its pods. {}", ready.message);
             events.push(Event::new(key, uid, true, Reason::NoPods, message));

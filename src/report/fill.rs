@@ -1,6 +1,6 @@
-//! The readiness gate that keeps traffic off a CNF's pod until it holds every rule.
+//! The readiness gate that keeps traffic off a CNF's pod until it holds every rule and its declared routes.
 //!
-//! It never waits for routes, since upstream's manager may write those only to a pod that is ready.
+//! It never waits for other routes, since upstream's manager may write those only to a pod that is ready.
 
 use super::{
     facts::{Facts, ReplicaView},
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api,
-    model::{FillGate, Key, Reason},
+    model::{FillGate, Key, Problem, Reason, RouteLack},
 };
 
 fn patch(gate: &FillGate, open: bool, reason: Reason, message: &str) -> Option<GatePatch> {
@@ -32,15 +32,20 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     let Some(view) = replicas.iter().copied().find(|view| view.replica.identity.pod == *key) else {
         return patch(gate, true, Reason::NothingToFill, "The pod is no CNF's replica.");
     };
-    if view.cnf.addresses.is_empty() {
+    let others = replicas.iter().copied().filter(|other| other.replica.identity.pod != *key);
+    let serving = Vec::from_iter(others.filter(|&other| takes_traffic(facts, other)));
+    if view.cnf.addresses.is_empty() && view.cnf.routes.by_destination.is_empty() {
         return patch(gate, true, Reason::NothingToFill, "No application has a pod for this CNF to steer.");
     }
-    if view.report.is_filled {
-        return patch(gate, true, Reason::Filled, "It holds every rule.");
+    if view.report.is_filled && (view.report.fault.is_none() || missing_route(view, &serving).is_none()) {
+        return match missing_route(view, &serving) {
+            None => patch(gate, true, Reason::Filled, "It holds every rule, and every route that it can be given."),
+            Some(problem) => patch(gate, false, problem.reason, &problem.message),
+        };
     }
     // A wrong password must not keep the whole CNF down: other people's traffic passes it too.
     if let Some(fault) = &view.report.fault
-        && !replicas.iter().any(|&other| other.replica.identity.pod != *key && takes_traffic(facts, other))
+        && serving.is_empty()
     {
         let message =
             format!("{} No other replica is ready, so it starts without its rules.", view.why_behind(Some(fault)));
@@ -48,6 +53,33 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     }
     let fault = view.any_fault();
     patch(gate, false, fault.map_or(Reason::Filling, |fault| fault.reason), &view.why_behind(fault))
+}
+
+/// A route that is failing is waited for only if a serving replica holds it, so a mistyped one never keeps a CNF down.
+fn missing_route(view: ReplicaView, serving: &[ReplicaView]) -> Option<Problem> {
+    let (wanted, declared) = (&view.cnf.routes.by_destination, &view.report.declared);
+    if !wanted.is_empty() && declared.is_pending() {
+        return Some(Problem::new(Reason::Filling, view.why_behind(None)));
+    }
+    let is_held_by = |other: &ReplicaView, range| {
+        let report = &other.report.declared;
+        other.is_in_contact() && report.is_read && report.fault.is_none() && !report.lacking.contains_key(range)
+    };
+    wanted.iter().find_map(|(range, declaration)| {
+        let fault = match declared.lacking.get(range) {
+            Some(RouteLack::Failing(fault)) => fault,
+            None if declared.is_read && declared.has_leftovers => return None,
+            _ => declared.fault.as_ref()?,
+        };
+        let holder = serving.iter().find(|other| is_held_by(other, range))?;
+        let message = format!(
+            "{} Replica {} has that route, which the SdewanRoute {} declares.",
+            view.why_behind(Some(&Problem::new(fault.reason, format!("for {range}, {}", fault.message)))),
+            holder.name(),
+            declaration.owner
+        );
+        Some(Problem::new(fault.reason, message))
+    })
 }
 
 /// Whether Kubernetes counts the replica ready, which takes an open gate as well as ready containers.

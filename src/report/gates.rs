@@ -1,9 +1,6 @@
 //! The readiness gate and the annotation of pods that wait for their rules.
 
-use std::{
-    collections::BTreeSet,
-    net::{IpAddr, Ipv4Addr},
-};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     facts::{Facts, ReplicaView},
@@ -12,8 +9,8 @@ use super::{
 use crate::{
     api,
     model::{
-        Desire, DesiredState, Exclusion, Gate, GateCondition, Key, Labels, Lack, Membership, Placement, Pod, Problem,
-        Reason, Surroundings, Table, Tracked,
+        DesiredState, Exclusion, Gate, GateCondition, Key, Labels, Lack, Membership, Placement, Pod, Problem, Reason,
+        Surroundings, Tracked,
     },
     text::{excerpt, joined},
 };
@@ -183,25 +180,9 @@ fn holdup(facts: &Facts, application: &Key, tracked: &Tracked, membership: &Memb
         let is_behind = unsupported.is_some() || !replica.steers(addresses);
         is_behind.then(|| Problem::new(fault.map_or(Reason::Waiting, |fault| fault.reason), replica.why_behind(fault)))
     };
-    let without_route = |&replica: &ReplicaView| {
-        tables(replica, addresses).find_map(|table| match routed::no_route(replica, table) {
-            Some(why) => Some(Problem::new(Reason::NoRoute, format!("Replica {}: {why}", replica.name()))),
-            None => {
-                routed::is_being_read(replica, table).then(|| Problem::new(Reason::Waiting, replica.why_behind(None)))
-            }
-        })
-    };
+    let without_route = |&replica: &ReplicaView| routed::holdup(replica, tracked.placement.traffic()?, addresses);
     let of_replicas = || ready.iter().find_map(without_rules).or_else(|| ready.iter().find_map(without_route));
     tracked.placement.problem.clone().or_else(no_replica).or_else(of_replicas)
-}
-
-/// The tables that these addresses' traffic is sent to.
-fn tables<'a>(replica: ReplicaView<'a>, addresses: &'a [Ipv4Addr]) -> impl Iterator<Item = Table> {
-    let paths = addresses.iter().filter_map(move |&address| match replica.cnf.desire(address)? {
-        Desire::Steer(paths) | Desire::SteerIfUntouched(paths) => Some(paths),
-        Desire::Keep => None,
-    });
-    paths.flat_map(|paths| paths.entries()).map(|&(_, table)| table).filter(|table| *table != Table::MAIN)
 }
 
 /// Whether some ready replica holds rules for the pod, if only those from before an edit, or has yet to be read.

@@ -1,6 +1,10 @@
 //! The metrics that are read off the present state.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use strum::IntoEnumIterator;
 
@@ -8,7 +12,7 @@ use super::{
     facts::{Facts, ReplicaView},
     routed,
 };
-use crate::model::{Cnf, Gauge, PauseReason, Pod, Reason};
+use crate::model::{Cnf, Gauge, PauseReason, Pod, Reason, Reported, Traffic};
 
 fn plain(name: &'static str, help: &'static str, value: u64) -> Gauge {
     Gauge { name, help, samples: vec![(None, value)] }
@@ -17,31 +21,35 @@ fn plain(name: &'static str, help: &'static str, value: u64) -> Gauge {
 /// `seconds` is the time since 1970.
 pub fn gauges(facts: &Facts, is_leading: bool, may_write: bool, now: Instant, seconds: i64) -> Vec<Gauge> {
     let pause = |it| (Some(("cause", <&str>::from(it).into())), u64::from(facts.state.pauses.contains(&it)));
-    let samples = PauseReason::iter().map(pause).collect();
+    let of_routes = (Some(("cause", "routes_frozen".into())), u64::from(facts.state.route_sight.is_frozen()));
+    let samples = PauseReason::iter().map(pause).chain([of_routes]).collect();
     let mut gauges = vec![
         plain("sdewan_leader", "Whether this process may write.", u64::from(is_leading && may_write)),
         Gauge { name: "sdewan_removals_paused", help: "Whether no rule is being removed, by cause.", samples },
     ];
     // A standby knows nothing of the replicas, and its zeros would look like an outage.
     if is_leading {
-        gauges.push(applications(facts));
+        let applications = facts.state.applications.values().map(|tracked| &tracked.application.reported);
+        gauges.push(by_reason("sdewan_applications", "Applications by the reason of Ready.", applications));
+        let routes = facts.state.routes.values().map(|tracked| &tracked.resource.reported);
+        gauges.push(by_reason("sdewan_routes", "Declared routes by the reason of Ready.", routes));
         gauges.extend(held_pods(facts, seconds));
         gauges.extend(of_cnfs(facts, now));
     }
     gauges
 }
 
-fn applications(facts: &Facts) -> Gauge {
+fn by_reason<'a>(name: &'static str, help: &'static str, statuses: impl Iterator<Item = &'a Reported>) -> Gauge {
     let mut counts = BTreeMap::<Reason, u64>::new();
-    for application in facts.state.applications.values().map(|tracked| &tracked.application) {
+    for reported in statuses {
         // Anyone who may write status chooses the stored reason, so only the known ones become labels.
-        let stored = application.reported.reason.as_ref().and_then(|reason| reason.parse().ok());
+        let stored = reported.reason.as_ref().and_then(|reason| reason.parse().ok());
         if let Some(reason) = stored {
             *counts.entry(reason).or_default() += 1;
         }
     }
     let samples = counts.into_iter().map(|(reason, count)| (Some(("reason", reason.to_string())), count)).collect();
-    Gauge { name: "sdewan_applications", help: "Applications by the reason of Ready.", samples }
+    Gauge { name, help, samples }
 }
 
 fn held_pods(facts: &Facts, seconds: i64) -> [Gauge; 2] {
@@ -69,13 +77,11 @@ fn of_cnfs(facts: &Facts, now: Instant) -> Vec<Gauge> {
             .filter(|&&it| !ready.is_empty() && ready.iter().all(|replica| replica.steers(&[it])))
             .count()
     };
-    let empty_tables = |cnf: &Cnf, replicas: &[ReplicaView]| {
+    let unrouted_tables = |cnf: &Cnf, replicas: &[ReplicaView]| {
         let traffic = facts.state.applications_on(cnf).filter_map(|(_, tracked)| tracked.placement.traffic());
-        let mut tables: Vec<_> = traffic.map(|traffic| traffic.table).collect();
-        tables.sort_unstable();
-        tables.dedup();
-        let is_empty = |table| replicas.iter().any(|&it| it.is_ready() && routed::no_route(it, table).is_some());
-        tables.into_iter().filter(|&table| is_empty(table)).count()
+        let is_unrouted =
+            |traffic: &&Arc<Traffic>| replicas.iter().any(|&it| it.is_ready() && routed::fault(it, traffic).is_some());
+        BTreeSet::from_iter(traffic.filter(is_unrouted).map(|traffic| traffic.table)).len()
     };
     let is_failing =
         |it: &&ReplicaView| !it.has_ended() && (it.report.fault.is_some() || !it.report.refused.is_empty());
@@ -99,6 +105,6 @@ fn of_cnfs(facts: &Facts, now: Instant) -> Vec<Gauge> {
             "How long the oldest change has waited for a replica.",
             &|_, all| all.iter().map(waited).max().unwrap_or(0),
         ),
-        gauge("sdewan_tables_without_route", "Tables in use that are empty on some ready replica.", &empty_tables),
+        gauge("sdewan_tables_without_route", "Tables for whose sake some application is not Routed.", &unrouted_tables),
     ]
 }

@@ -14,6 +14,7 @@ mod gauges;
 mod nearest_labels;
 mod release;
 pub mod requests;
+mod route;
 mod routed;
 mod status;
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What `release` leaves on applications and pods.
+//! What `release` leaves on applications, routes and pods.
 
 use super::{
     gates::{self, GatePatch},
@@ -6,23 +6,26 @@ use super::{
 };
 use crate::{
     api::{self, Status},
-    model::{Application, Pod, Problem, Reason},
+    model::{Kind, Pod, Problem, Reason, Resource},
     text::joined,
 };
 
 /// Stands for whichever address the pod has when its init container next runs.
 const ANY_ADDRESS: &str = "any";
 
-pub fn released(application: &Application, kept_rules: bool, now: &str) -> Status {
-    let rules =
-        if kept_rules { "Its rules were left as they were, and follow no pod" } else { "Its rules were removed" };
-    let why =
-        Problem::new(Reason::NoController, format!("It was released. {rules}; start the controller to steer it."));
+pub fn released<S>(resource: &Resource<S>, kind: Kind, kept_rules: bool, now: &str) -> Status {
+    let fate = match (kind, kept_rules) {
+        (Kind::Routes, true) => "Its routes were left as they were, and nothing puts them back",
+        (Kind::Routes, false) => "Its routes were removed",
+        (_, true) => "Its rules were left as they were, and follow no pod",
+        (_, false) => "Its rules were removed",
+    };
+    let why = Problem::new(Reason::NoController, format!("It was released. {fate}; start the controller to steer it."));
+    let routed = (kind == Kind::Applications).then(|| condition(1, None, &why, resource, now));
     Status {
         message: Some(why.message.clone()),
-        observed_generation: Some(application.generation),
-        conditions: vec![condition(0, Some(false), &why, application, now), condition(1, None, &why, application, now)],
-        purpose: application.purpose().map(String::from),
+        observed_generation: Some(resource.generation),
+        conditions: [condition(0, Some(false), &why, resource, now)].into_iter().chain(routed).collect(),
         ..Status::default()
     }
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use kube::{
     Api, Client, Resource,
-    api::{Patch, PostParams},
+    api::{ApiResource, DynamicObject, Patch, PostParams},
     core::Request,
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -12,10 +12,10 @@ use tracing::debug;
 
 use super::{events::Event, gates::GatePatch};
 use crate::{
-    api::{self, SdewanApplication, Status},
+    api::{self, SdewanApplication, SdewanRoute, Status},
     cluster::client,
     go_ahead::{PodSpec, PodStatus, Signer},
-    model::{Application, Key},
+    model::{Key, Kind},
     text::excerpt,
 };
 
@@ -24,14 +24,7 @@ const NOTE_BYTES: usize = 1000;
 /// Leaves room in an Event's name for the time, by which `kubectl get events` then sorts it.
 const NAME_PREFIX_BYTES: usize = 236;
 
-// The replies hold the whole object, which may be large and is of little use.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = SdewanApplication)]
-struct AnyApplication {
-    #[serde(skip)]
-    metadata: ObjectMeta,
-}
-
+// The reply holds the whole pod, which may be large and is of little use.
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Pod)]
 struct AnyPod {
@@ -45,22 +38,40 @@ pub fn timestamp() -> String {
     Timestamp::now().strftime("%FT%TZ").to_string()
 }
 
-/// Fails with 409 if the application has changed meanwhile, so that no one else's finalizer is lost.
-pub async fn set_finalizers(client: &Client, key: &Key, application: &Application, new: &[String]) -> kube::Result<()> {
-    let metadata = json!({"resourceVersion": application.resource_version, "finalizers": new});
-    let api = Api::<AnyApplication>::namespaced(client.clone(), key.namespace());
-    api.patch(key.name(), &client::signed(), &Patch::Merge(json!({"metadata": metadata}))).await.map(drop)
+/// The API version, kind and plural of the objects that are written to.
+fn names(kind: Kind) -> ApiResource {
+    match kind {
+        Kind::Routes => ApiResource::erase::<SdewanRoute>(&()),
+        Kind::Pods => ApiResource::erase::<Pod>(&()),
+        _ => ApiResource::erase::<SdewanApplication>(&()),
+    }
 }
 
-pub async fn set_status(client: &Client, key: &Key, application: &Application, status: &Status) -> kube::Result<()> {
+fn collection(kind: Kind, key: &Key) -> Request {
+    Request::new(DynamicObject::url_path(&names(kind), Some(key.namespace())))
+}
+
+async fn send(
+    client: &Client,
+    request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+) -> kube::Result<()> {
+    client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+}
+
+/// Fails with 409 if the resource is no longer at `version`, so that no one else's finalizer is lost.
+pub async fn set_finalizers(client: &Client, kind: Kind, key: &Key, version: &str, new: &[String]) -> kube::Result<()> {
+    let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version, "finalizers": new}}));
+    send(client, collection(kind, key).patch(key.name(), &client::signed(), &patch)).await
+}
+
+pub async fn set_status(client: &Client, kind: Kind, key: &Key, version: &str, status: &Status) -> kube::Result<()> {
     // A PUT without the metadata would strip its labels of their owners, and a merge would keep stale fields.
     let patch = json!([
-        {"op": "replace", "path": "/metadata/resourceVersion", "value": application.resource_version},
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
         {"op": "add", "path": "/status", "value": status},
     ]);
     let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
-    let api = Api::<AnyApplication>::namespaced(client.clone(), key.namespace());
-    api.patch_status(key.name(), &client::signed(), &patch).await.map(drop)
+    send(client, collection(kind, key).patch_subresource("status", key.name(), &client::signed(), &patch)).await
 }
 
 /// With a signer, a pod whose gate opens is also given the go-ahead.
@@ -91,10 +102,7 @@ pub async fn set_gate(client: &Client, pod: &Key, gate: &GatePatch, signer: Opti
 /// would count a new message as a repeat of an earlier one.
 pub(super) async fn record(client: &Client, event: &Event) -> kube::Result<()> {
     let (namespace, name) = (event.object.namespace(), event.object.name());
-    let (version, kind) = match event.is_about_pod {
-        true => (Pod::api_version(&()), Pod::kind(&())),
-        false => (SdewanApplication::api_version(&()), SdewanApplication::kind(&())),
-    };
+    let ApiResource { api_version: version, kind, .. } = names(event.kind);
     let prefix = name[..name.floor_char_boundary(NAME_PREFIX_BYTES)].trim_end_matches(['.', '-']);
     let body = json!({
         "metadata": {"name": format!("{prefix}.{:x}", Timestamp::now().as_nanosecond())},
@@ -108,6 +116,5 @@ pub(super) async fn record(client: &Client, event: &Event) -> kube::Result<()> {
         "reportingInstance": api::PROGRAM,
     });
     let events = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"));
-    let request = events.create(&PostParams::default(), body.to_string().into()).map_err(kube::Error::BuildRequest)?;
-    client.request::<IgnoredAny>(request).await.map(drop)
+    send(client, events.create(&PostParams::default(), body.to_string().into())).await
 }

@@ -11,7 +11,7 @@ use crate::{
     api::{
         Condition, ExcludedPod, Flags, LISTED_PODS, Member, ReplicaState, ReplicaStatus, State, Status, StatusPolicy,
     },
-    model::{Application, Exclusion, Generation, Key, Problem, Reason, Table, Tracked},
+    model::{Exclusion, Generation, Key, Problem, Reason, Resource, Table, Tracked},
     text::{counted, joined},
 };
 
@@ -20,25 +20,23 @@ pub struct Summary<'a> {
     key: &'a Key,
     tracked: &'a Tracked,
     replicas: Vec<ReplicaView<'a>>,
-    /// Why the API server would not change the finalizers.
-    refusal: Option<&'a str>,
 }
 
 /// The condition `Ready` at position 0, or `Routed` at 1. Its `lastTransitionTime` stays while its status does.
-pub fn condition(
+pub fn condition<S>(
     position: usize,
     holds: Option<bool>,
     why: &Problem,
-    application: &Application,
+    resource: &Resource<S>,
     now: &str,
 ) -> Condition {
-    let before = application.reported.transitions[position].as_ref().filter(|(held, _)| *held == holds);
+    let before = resource.reported.transitions[position].as_ref().filter(|(held, _)| *held == holds);
     Condition {
         kind: ["Ready", "Routed"][position].into(),
         status: holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }).into(),
         reason: why.reason.to_string(),
         message: why.message.clone(),
-        observed_generation: application.generation,
+        observed_generation: resource.generation,
         last_transition_time: before.map_or(now, |(_, since)| since).into(),
     }
 }
@@ -53,10 +51,10 @@ pub fn unsupported(tracked: &Tracked, replica: ReplicaView) -> Option<Problem> {
 }
 
 impl<'a> Summary<'a> {
-    pub fn new(facts: &'a Facts<'a>, key: &'a Key, tracked: &'a Tracked, refusal: Option<&'a str>) -> Self {
+    pub fn new(facts: &'a Facts<'a>, key: &'a Key, tracked: &'a Tracked) -> Self {
         let placement = &tracked.placement;
         let cnfs = placement.cnfs.iter().filter(|_| placement.cnf().is_some() || placement.is_leaving());
-        Self { facts, key, tracked, replicas: cnfs.flat_map(|cnf| facts.replicas(cnf)).collect(), refusal }
+        Self { facts, key, tracked, replicas: cnfs.flat_map(|cnf| facts.replicas(cnf)).collect() }
     }
 
     /// Whether the application is leaving, and no replica, ready or not, holds a rule for its sake.
@@ -73,10 +71,11 @@ impl<'a> Summary<'a> {
         self.table().is_some_and(|table| self.ready().any(|replica| routed::is_being_read(replica, table)))
     }
 
-    pub fn status(&self, now: &str) -> Status {
+    /// `refusal` is the API server's, of a change to the finalizers.
+    pub fn status(&self, refusal: Option<Problem>, now: &str) -> Status {
         let (application, placement) = (&self.tracked.application, &self.tracked.placement);
         let (generation, before) = (application.generation, &application.reported);
-        let problem = self.problem();
+        let problem = refusal.or_else(|| self.problem());
         let is_ready = problem.is_none();
         let was_ready = matches!(before.transitions[0], Some((Some(true), _)));
         let is_newly_applied = is_ready && (!was_ready || before.applied_generation != Some(generation));
@@ -87,18 +86,15 @@ impl<'a> Summary<'a> {
             problem.as_ref().map_or(Reason::InSync, |problem| problem.reason),
             message.as_deref().unwrap_or("Every ready replica holds the application's rules."),
         );
-        let (is_routed, routed) = routed::condition(&self.ready().collect::<Vec<_>>(), self.table());
+        let (is_routed, routed) =
+            routed::condition(&self.ready().collect::<Vec<_>>(), placement.traffic().map(AsRef::as_ref));
         let (steered, unsteered): (Vec<_>, Vec<_>) =
             self.tracked.members().partition(|(_, addresses)| self.is_steered(addresses));
         let selected = self.tracked.selected.len();
         let finished = self.tracked.selected.values().filter(|it| **it == Err(Exclusion::Finished)).count();
         let secondary_cidrs = placement.selection.iter().flat_map(|selection| &selection.secondary_ranges);
         Status {
-            state: match problem {
-                None => State::InSync,
-                Some(_) if application.deleting => State::Deleting,
-                Some(_) => State::Applying,
-            },
+            state: State::of(is_ready, application.deleting),
             message,
             observed_generation: Some(generation),
             applied_generation: if is_ready { Some(generation) } else { before.applied_generation },
@@ -132,10 +128,6 @@ impl<'a> Summary<'a> {
     }
 
     fn problem(&self) -> Option<Problem> {
-        if let Some(refusal) = self.refusal {
-            let message = format!("The API server refuses a change to the finalizers: {refusal}. Correct that cause.");
-            return Some(Problem::new(Reason::FinalizerRefused, message));
-        }
         if self.tracked.application.deleting {
             return Some(Problem::new(Reason::Deleting, self.deletion_message()));
         }
@@ -266,11 +258,7 @@ impl<'a> Summary<'a> {
             name: view.name().into(),
             address: view.replica.identity.address.to_string(),
             ready: view.is_ready(),
-            state: match fault {
-                Some(_) => ReplicaState::Failing,
-                None if self.is_in_sync(view) => ReplicaState::InSync,
-                None => ReplicaState::Syncing,
-            },
+            state: ReplicaState::of(fault.is_some(), self.is_in_sync(view)),
             cnf_generation: view.report.advice.generation.map(|generation| generation.to_string()),
             reason: fault.as_ref().map(|fault| fault.reason.to_string()),
             message: fault.as_ref().map(|fault| view.why_behind(Some(fault))),

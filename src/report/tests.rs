@@ -1,5 +1,7 @@
 //! What status and gates say, for each state in which a replica can be.
 
+mod routes;
+
 use lab::ip;
 use serde_json::{Value, json};
 
@@ -12,8 +14,8 @@ use crate::{
     api::{self, Status},
     index::Policy,
     model::{
-        CrdState, Event, Generation, Holding, Kind, Lack, OtherRule, Overload, Problem, Reason, Report, Rule, Scopes,
-        Table, WatchState,
+        CrdState, Event, Generation, Holding, Kind, Lack, OtherRule, Overload, Problem, Reason, Report, RouteTable,
+        Rule, Scopes, Table, WatchState,
     },
     world::{World, key},
 };
@@ -48,8 +50,11 @@ impl Scene {
     }
 
     fn routes(&mut self, destinations: &[&str]) {
-        self.report.routes.tables =
-            Some([(Table::WAN, destinations.iter().map(|it| it.parse().unwrap()).collect())].into());
+        self.table(&crate::text::joined(destinations.iter().map(|range| format!("{range} net1")), ","));
+    }
+
+    fn table(&mut self, routes: &str) {
+        self.report.routes.tables = Some([(Table::WAN, RouteTable::from_words(routes))].into());
     }
 
     fn facts(&self) -> Facts<'_> {
@@ -61,7 +66,7 @@ impl Scene {
     }
 
     fn status(&self, name: &str) -> Status {
-        Summary::new(&self.facts(), &key(name), &self.world.state().applications[&key(name)], None).status(NOW)
+        Summary::new(&self.facts(), &key(name), &self.world.state().applications[&key(name)]).status(None, NOW)
     }
 
     fn next_step(&self) -> Step {
@@ -264,7 +269,7 @@ fn nothing_is_written_to_an_application_unless_its_crd_fits() {
     let mut scene = Scene::new(|it| _ = it.world.app_with("web", json!({"metadata": {"finalizers": null}})));
     assert_eq!(scene.next_step(), Step::Finalizers(vec![api::FINALIZER.into()]));
     for state in [CrdState::Unfit, CrdState::Deleting, CrdState::Missing] {
-        scene.world.index.apply(Event::Crd(state));
+        scene.world.index.apply(Event::Crd(Kind::Applications, state));
         assert_eq!(scene.next_step(), Step::Nothing, "{state:?}");
     }
 }
@@ -298,7 +303,7 @@ fn a_shut_gate_changes_its_reason_and_an_open_one_stays_open() {
 }
 
 #[test]
-fn a_replicas_own_gate_waits_for_its_containers_and_its_rules_but_not_for_routes() {
+fn a_replicas_own_gate_waits_for_its_containers_and_its_rules_but_not_for_undeclared_routes() {
     let cases: [(&str, Edit, (bool, Reason)); 5] = [
         ("False", |_| {}, (false, Reason::Starting)),
         ("True", |it| it.report.is_filled = false, (false, Reason::Filling)),

@@ -7,6 +7,7 @@ mod changes;
 mod check;
 mod crashes;
 mod crd;
+mod declared_routes;
 mod destinations;
 mod discovery;
 mod drift;

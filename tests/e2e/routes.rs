@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[track_caller]
-fn routed(site: &Site, expected: &str) -> Value {
+pub fn routed(site: &Site, expected: &str) -> Value {
     until_it(&format!("Routed is {expected}"), || site.status("web"), |it| it["conditions"][1]["status"] == expected)
 }
 
@@ -44,7 +44,7 @@ fn an_empty_table_shows_everywhere_and_holds_new_pods_and_no_route_is_written() 
     cnf.router().routes.unreadable = true;
     routed(&site, "Unknown");
     opens(&site, "gated", "Steered");
-    assert!(cnf.take_requests().iter().all(|request| !request.path.starts_with(ROUTE_RECORDS)));
+    assert!(cnf.take_requests().iter().all(|request| !request.is_write() || !request.path.starts_with(ROUTE_RECORDS)));
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn the_manual_leads_from_nothing_to_a_steered_packet() {
     assert_eq!(follow("--label-columns").matches(" cnf1").count(), 3);
     follow("helm install");
     edge.admits_pods();
-    for step in ["kubectl port-forward", "sdewan-sync apply", "kind: Pod"] {
+    for step in ["samples/route.yaml", "samples/application.yaml", "kind: Pod"] {
         follow(step);
     }
     follow("sdewan-sync check");

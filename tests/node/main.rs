@@ -6,6 +6,7 @@ mod destinations;
 mod getting_started;
 mod leaks;
 mod operating;
+mod routes;
 mod starting;
 mod uninstalling;
 

@@ -10,6 +10,7 @@ use lab::{
 };
 use serde_json::{Value, json};
 
+const ROUTE: &str = "config/samples/route.yaml";
 const SAMPLE: &str = "config/samples/application.yaml";
 const SPLIT_TUNNEL: &str = "config/samples/split-tunnel.yaml";
 const STEERED: &str = "sdewan.akraino.org/steered";
@@ -64,6 +65,15 @@ impl Stage {
         rules.iter().for_each(|rule| println!("  {rule}"));
     }
 
+    /// Waits until the first pod's packets leave by this device.
+    fn show_way(&self, device: &str) {
+        until(&format!("packets leave by {device}"), || {
+            self.cnf.router().device_for(ip(1), [203, 0, 113, 1].into()) == device
+        });
+        println!("The CNF's table 40:");
+        self.cnf.router().routes.of(WAN_TABLE).iter().for_each(|route| println!("  {route}"));
+    }
+
     fn kubectl(&self, arguments: &str) {
         assert!(show(&self.site.program(lab::tools::tool("kubectl")), "kubectl", arguments));
     }
@@ -71,12 +81,23 @@ impl Stage {
 
 fn one_site(stage: &Stage) {
     let Stage { site, cnf, .. } = stage;
-    heading("Three pods start, and the sample application selects them");
+    heading("Three pods start. The sample route leads into the WAN, and the sample application selects the pods");
+    cnf.router().routes.clear(WAN_TABLE);
+    stage.kubectl(&format!("apply -f {ROUTE}"));
     (1..=3).for_each(|n| site.pod(&format!("web-{n}"), n));
     stage.kubectl(&format!("apply -f {SAMPLE}"));
     stage.show_rules(1..=3);
     site.reports("web", "InSync");
-    stage.kubectl("get sdewanapplications");
+    site.route_reports("wan", "InSync");
+    stage.kubectl("get sdewanapplications,sdewanroutes");
+
+    heading("The uplink goes down: steered packets are dropped, and none leaks. Then it returns");
+    cnf.router().routes.take_down("net1");
+    stage.show_way("lo");
+    site.route_reports("wan", "RouteNotAdded");
+    stage.kubectl("get sdewanroutes -o wide");
+    cnf.router().routes.down.clear();
+    stage.show_way("net1");
 
     heading("web-2 restarts at a new address, and web-3 is removed");
     site.delete_pod("web-2");

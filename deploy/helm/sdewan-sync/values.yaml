@@ -14,7 +14,7 @@ replicaCount: 1
 leaderElection: true
 
 crd:
-  # The CRD stays when the release is uninstalled, since deleting it deletes every application.
+  # The CRDs stay when the release is uninstalled, since deleting one deletes every resource of its kind.
   install: true
 
 # The namespaces in which a Deployment can be a CNF, or ["*"] for all. Whoever can create one there can steer any pod.
@@ -30,7 +30,7 @@ pruneCidrs: []
 routingTables: [40]
 # The most rules that a confined namespace's applications may have on one CNF. 0 is no limit.
 maxRulesPerNamespace: 10000
-# Put back a route that the CNF has lost from its kernel but still has stored.
+# Put back someone else's route that the CNF has lost from its kernel but still has stored.
 restoreRoutes: true
 # The name in the CNF's certificate. {ip} is the replica's address with dashes.
 cnfServerName: "{ip}.{namespace}.pod.cluster.local"

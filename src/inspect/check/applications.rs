@@ -57,9 +57,7 @@ fn of_application(reported: &Reported) -> Vec<Finding> {
     }
     match status.routed() {
         Some(routed) if routed.holds() == Some(false) => {
-            let message = "Its routing table is empty on a ready replica, so its traffic leaks. Add a route there.";
-            let is_told = status.replicas.iter().flat_map(|it| &it.notes).any(|note| Reason::NoRoute.is(&note.reason));
-            findings.push(says(Error, if is_told { message } else { &routed.message }).because(&routed.reason));
+            findings.push(says(Error, &routed.message).because(&routed.reason));
         }
         Some(routed) if routed.holds().is_none() && status.state == State::InSync && members > 0 => {
             let message = format!("{} Check its routing table on the CNF by hand.", routed.message);

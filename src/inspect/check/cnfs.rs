@@ -62,7 +62,9 @@ fn of_cnf(facts: &Facts, key: &Key, cnf: &Cnf) -> Vec<Finding> {
 /// Nothing, for a note that is no cause for concern.
 fn severity(note: &Note, replica: &ReplicaStatus, status: &Status) -> Option<Severity> {
     Some(match note.reason.parse() {
-        Result::Ok(Reason::NoRoute | Reason::Overridden) if replica.ready => Error,
+        // The application's own finding says the same.
+        _ if replica.ready && status.routed().is_some_and(|routed| routed.reason == note.reason) => return None,
+        Result::Ok(Reason::NoRoute | Reason::DestinationNotRouted | Reason::Overridden) if replica.ready => Error,
         Result::Ok(Reason::RestartNeeded) => Error,
         // The message repeats only those rules that could send a packet another way.
         Result::Ok(Reason::RuleAhead) if !status.message.as_ref()?.contains(&note.message) => return None,

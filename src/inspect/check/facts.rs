@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::permissions::{Need, Setup};
 use crate::{
     api,
-    cluster::{lease::Liveness, secrets},
+    cluster::{lease::Liveness, secrets, slim},
     inspect::Reported,
     model::{CrdState, GateCondition, Key, Reason, Replica},
 };
@@ -13,11 +13,13 @@ use crate::{
 pub struct Facts {
     /// Nothing, here and below, if the user may not read it.
     pub crd: Option<CrdState>,
+    pub route_crd: Option<CrdState>,
     pub liveness: Liveness,
     pub controllers: Option<Vec<Controller>>,
     pub webhooks: Option<Vec<Webhook>>,
     pub cnfs: Option<BTreeMap<Key, Cnf>>,
     pub applications: Option<BTreeMap<Key, Reported>>,
+    pub routes: Vec<slim::Route>,
     /// What is wrong with each Secret and key that a CNF names. Each completes "Replica X: ...".
     pub secret_faults: BTreeMap<(Key, &'static str), String>,
     pub held: Vec<Held>,
@@ -67,7 +69,8 @@ pub struct Held {
 
 impl Reported {
     pub fn is_settling(&self) -> bool {
-        self.current().is_none_or(|status| status.ready().is_some_and(|ready| Reason::Syncing.is(&ready.reason)))
+        self.current()
+            .is_none_or(|status| status.conditions.iter().any(|condition| Reason::Syncing.is(&condition.reason)))
     }
 
     /// Where status names no CNF, any with its purpose may be meant.
@@ -96,9 +99,20 @@ impl Cnf {
 
 impl Facts {
     pub fn new(crd: Option<CrdState>, liveness: Liveness) -> Self {
-        let (controllers, webhooks, cnfs, applications, secret_faults, held, without_image, forbidden) =
-            Default::default();
-        Self { crd, liveness, controllers, webhooks, cnfs, applications, secret_faults, held, without_image, forbidden }
+        Self {
+            crd,
+            route_crd: None,
+            liveness,
+            controllers: None,
+            webhooks: None,
+            cnfs: None,
+            applications: None,
+            routes: Vec::new(),
+            secret_faults: BTreeMap::new(),
+            held: Vec::new(),
+            without_image: Vec::new(),
+            forbidden: BTreeSet::new(),
+        }
     }
 
     pub fn users<'a>(&'a self, key: &'a Key, cnf: &'a Cnf) -> impl Iterator<Item = (&'a Key, &'a Reported)> {

@@ -8,6 +8,7 @@ mod facts;
 mod installation;
 mod permissions;
 mod read;
+mod routes;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +38,7 @@ pub enum Subject {
     Webhook,
     Cnf,
     Replica,
+    Route,
     Application,
     Pods,
 }
@@ -87,6 +89,7 @@ fn judge(facts: &Facts) -> Vec<Finding> {
         |what| Subject::Site.says(Severity::Warning, format!("You may not {what}. Ask for that permission."));
     let mut findings = installation::findings(facts);
     findings.extend(cnfs::findings(facts));
+    findings.extend(routes::findings(facts));
     findings.extend(applications::findings(facts));
     findings.extend(facts.forbidden.iter().map(unchecked));
     findings

@@ -14,16 +14,22 @@ use serde_json::value::RawValue;
 use super::{
     facts::{Cnf, Controller, Facts, Held, Webhook},
     permissions::Setup,
+    routes,
 };
 use crate::{
     api,
-    cluster::{client::status_code, crd, lease::liveness, secrets, slim},
+    cluster::{
+        client::status_code,
+        lease::liveness,
+        secrets,
+        slim::{self, Ours},
+    },
     cnf,
     fleet::{Fault, Link, found},
     index::Index,
     inject::configurations::{LABELLED_SUFFIX, is_switched_off},
-    inspect::{APPLICATIONS, DEPLOYMENTS, PODS, Reported, Sight, each_in_sight, path, projected},
-    model::{Event, Injected, Key, Pod},
+    inspect::{APPLICATIONS, DEPLOYMENTS, PODS, ROUTES, Reported, Sight, each_in_sight, path, projected},
+    model::{CrdState, Event, Injected, Key, Pod},
 };
 
 /// A change that the controller is still working on is given this long, since `check` often follows one.
@@ -75,14 +81,11 @@ impl Controller {
 
 impl Facts {
     pub async fn read(link: Link<'_>, namespace: Option<&str>) -> Result<Self, Fault> {
-        let silence = |_| Fault::Unreachable(format!("no answer in {:?}", link.patience));
-        let definition = crd::Definition::of::<api::SdewanApplication>();
-        let crd = match tokio::time::timeout(link.patience, definition.state(link.client)).await.map_err(silence)? {
-            Err(error) if status_code(&error) == Some(403) => None,
-            state => Some(state?),
-        };
+        let (crd, route_crd) = tokio::try_join!(read_crd::<slim::Application>(link), read_crd::<slim::Route>(link))?;
         let mut facts = Self::new(crd, liveness(link.client).await);
         facts.note(crd.is_some(), "read the CRD, so it was not checked");
+        facts.route_crd = route_crd;
+        facts.read_routes(link, namespace).await?;
         facts.read_applications(link, namespace).await?;
         facts.read_workloads(link, namespace).await?;
         facts.read_secrets(link).await?;
@@ -93,6 +96,24 @@ impl Facts {
 
     fn note(&mut self, is_allowed: bool, what: impl Into<String>) {
         self.forbidden.extend((!is_allowed).then(|| what.into()));
+    }
+
+    /// A tenant has no routes, so nothing is noted if the user may not list them.
+    async fn read_routes(&mut self, link: Link<'_>, namespace: Option<&str>) -> Result<(), Fault> {
+        let start = Instant::now();
+        loop {
+            self.routes.clear();
+            let add = |route: slim::Route| {
+                self.routes.extend(namespace.is_none_or(|only| only == slim::key(&route).namespace()).then_some(route));
+                Ok(())
+            };
+            each_in_sight(link, ROUTES, namespace.unwrap_or(link.client.default_namespace()), add).await?;
+            let may_settle = self.liveness.absence().is_none() && start.elapsed() < SETTLING;
+            if !may_settle || !self.routes.iter().any(routes::is_settling) {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     async fn read_applications(&mut self, link: Link<'_>, namespace: Option<&str>) -> Result<(), Fault> {
@@ -258,6 +279,15 @@ impl Facts {
         }
         self.webhooks = is_allowed.then_some(webhooks);
         Ok(())
+    }
+}
+
+/// Nothing, if the user may not read it.
+async fn read_crd<K: Ours>(link: Link<'_>) -> Result<Option<CrdState>, Fault> {
+    match tokio::time::timeout(link.patience, K::definition().state(link.client)).await {
+        Err(_) => Err(Fault::Unreachable(format!("no answer in {:?}", link.patience))),
+        Ok(Err(error)) if status_code(&error) == Some(403) => Ok(None),
+        Ok(state) => Ok(Some(state?)),
     }
 }
 

@@ -163,7 +163,7 @@ fn leak(reported: &Reported, finding: &Finding, paths: &[Path]) -> Option<(Reaso
     let is_used =
         table.is_none_or(|table| paths.iter().any(|it| it.table == table && Some(&it.cnf) == finding.cnf.as_ref()));
     if let Some(routed) = reported.status.routed().filter(|routed| is_used && routed.holds() == Some(false)) {
-        return Some((Reason::NoRoute, routed.message.clone()));
+        return Some((routed.reason.parse().unwrap_or(Reason::NoRoute), routed.message.clone()));
     }
     replicas.iter().filter(|replica| replica.ready).find_map(|replica| {
         let note = replica.notes.iter().find(|note| Reason::Overridden.is(&note.reason))?;

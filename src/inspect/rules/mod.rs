@@ -12,6 +12,7 @@ use std::{
 use anyhow::{anyhow, ensure};
 use futures::future::join_all;
 use kube::Client;
+use owners::Owner;
 pub use owners::Row;
 use serde::Serialize;
 
@@ -21,7 +22,7 @@ use crate::{
     cnf::{Dialling, Endpoint, Session, wire::Route},
     fleet::Link,
     index::Index,
-    model::{Credentials, Event, Generation, Identity, Key, Reading, Replica, Table},
+    model::{Credentials, Event, Generation, Identity, Key, OwnRoute, Reading, Replica, RouteRecords, Table},
     text::some_of,
 };
 
@@ -57,7 +58,16 @@ pub struct TornRecord {
 pub struct RoutingTable {
     pub replica: String,
     pub table: String,
-    pub routes: Vec<Route>,
+    pub routes: Vec<HeldRoute>,
+}
+
+#[derive(Serialize)]
+pub struct HeldRoute {
+    #[serde(flatten)]
+    pub route: Route,
+    /// Nothing, outside table 40.
+    pub owner: Option<Owner>,
+    pub record: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -68,7 +78,7 @@ pub struct Asked {
     pub error: Option<String>,
 }
 
-type Contents = (Reading, Option<Vec<(String, Vec<Route>)>>);
+type Contents = (Reading, Option<Vec<(String, Vec<Route>)>>, RouteRecords);
 type PodsByAddress = BTreeMap<Ipv4Addr, Key>;
 
 impl Query {
@@ -161,15 +171,16 @@ impl Query {
 async fn contents(endpoint: &Endpoint, credentials: &Credentials) -> Result<Contents, String> {
     let session = Session::open(endpoint, credentials, Default::default()).await.map_err(|error| error.to_string())?;
     let reading = session.read().await.map_err(|error| error.to_string())?;
-    Ok((reading, session.route_listing().await))
+    Ok((reading, session.route_listing().await, session.route_records().await.unwrap_or_default()))
 }
 
 impl Holdings {
-    fn add(&mut self, replica: &str, (reading, tables): Contents, pods: &PodsByAddress) {
+    fn add(&mut self, replica: &str, (reading, tables, records): Contents, pods: &PodsByAddress) {
         let (held, missing) = owners::rows(replica, &reading, pods);
         self.items.extend(held);
         self.missing.extend(missing);
-        for record in owners::torn(&reading) {
+        let torn_routes = Vec::from_iter(records.torn.iter().map(OwnRoute::name));
+        for record in owners::torn(&reading).into_iter().chain(torn_routes.iter().map(String::as_str)) {
             let name = if record.is_empty() { "with no name" } else { record };
             self.notes.push(format!(
                 "Replica {replica} has a torn record {name}, from a write that was cut short. Do not delete it: that \
@@ -185,10 +196,17 @@ impl Holdings {
             |name: &str| name.parse().map_or(true, |table: Table| table.is_for_uplinks() || table == Table::MAIN);
         let mut tables: Vec<_> = tables.into_iter().flatten().filter(|(table, _)| is_shown(table)).collect();
         tables.sort_by_key(|(table, _)| table.parse::<Table>().ok());
-        self.routes.extend(tables.into_iter().map(|(table, routes)| RoutingTable {
-            replica: replica.into(),
-            table,
-            routes,
-        }));
+        for (table, routes) in tables {
+            let held = |route: Route| {
+                let found = (table.parse() == Ok(Table::WAN)).then(|| owners::of_route(&route, &records));
+                HeldRoute {
+                    owner: found.as_ref().map(|(owner, _)| *owner),
+                    record: found.and_then(|(_, name)| name),
+                    route,
+                }
+            };
+            let routes = routes.into_iter().map(held).collect();
+            self.routes.push(RoutingTable { replica: replica.into(), table, routes });
+        }
     }
 }

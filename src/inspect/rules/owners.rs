@@ -6,7 +6,10 @@ use ipnet::Ipv4Net;
 use serde::Serialize;
 
 use super::PodsByAddress;
-use crate::model::{Generation, Reading, RecordKind, Rule, Table};
+use crate::{
+    cnf::wire,
+    model::{Generation, Reading, RecordKind, RouteRecords, Rule, Table},
+};
 
 /// The kernel's own rules for `main` and `default`.
 const KERNELS_PRIORITIES: [u32; 2] = [32766, 32767];
@@ -71,6 +74,17 @@ pub fn torn(reading: &Reading) -> BTreeSet<&str> {
     reading.records.iter().filter(is_torn).map(|record| &*record.name).collect()
 }
 
+/// Whose a route of table 40 is, and the name of its record.
+pub fn of_route(route: &wire::Route, records: &RouteRecords) -> (Owner, Option<String>) {
+    let route = route.decode();
+    let other = records.others.iter().find(|other| Some(&other.route) == route.as_ref());
+    match (other, records.own.iter().find(|own| Some(&own.route) == route.as_ref())) {
+        (Some(other), _) => (Owner::Other, Some(other.name.clone())),
+        (None, Some(own)) => (Owner::SdewanSync, Some(own.name())),
+        (None, None) => (Owner::Unknown, None),
+    }
+}
+
 fn is_the_kernels(position: usize, rule: &Rule) -> bool {
     let is_for_all = rule.source.prefix_len() == 0 && !rule.has_destination() && !rule.is_conditional;
     let is_in_place = position == 0 && rule.priority == 0 || KERNELS_PRIORITIES.contains(&rule.priority);
@@ -113,7 +127,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{cnf::wire, model::Key, text::joined};
+    use crate::{model::Key, text::joined};
 
     /// Each kernel rule is `priority source [destination [table]]`. Returns the rows held, and those missing.
     fn read(generation: Generation, lists: Value, records: Value, kernel: &[&str]) -> [String; 2] {

@@ -235,7 +235,7 @@ fn a_lost_route_is_reported_and_is_put_back_unless_that_is_turned_off() {
         bench.restart();
         bench.settle();
         bench.router.restart_mwan3();
-        let routes = |bench: &Bench| bench.report().routes.tables.as_ref().unwrap()[&model::Table::WAN].len();
+        let routes = |bench: &Bench| bench.report().routes.tables.as_ref().unwrap()[&model::Table::WAN].routes().len();
         assert!(bench.run_until(seconds(5), |bench| routes(bench) == 0).is_some());
         bench.run_for(seconds(2));
         assert_eq!((routes(&bench), bench.notices.len()), (restores.into(), restores.into()));
@@ -245,7 +245,8 @@ fn a_lost_route_is_reported_and_is_put_back_unless_that_is_turned_off() {
 /// Whether a shut gate would stay shut: for want of the rule, of a route, or of knowing about one.
 fn holds_gate(bench: &Bench, n: u32) -> bool {
     let (report, wan) = (bench.report(), &model::Table::WAN);
-    let is_empty = report.routes.tables.as_ref().and_then(|tables| tables.get(wan)).is_some_and(Vec::is_empty);
+    let is_empty =
+        report.routes.tables.as_ref().and_then(|tables| tables.get(wan)).is_some_and(|it| it.routes().is_empty());
     report.lacking.contains_key(&ip(n)) || report.routes.pending.contains(wan) || is_empty
 }
 

@@ -7,7 +7,9 @@ mod fairness;
 mod limits;
 mod oracle;
 mod others;
+mod routes;
 mod strict;
+mod strict_routes;
 
 use std::{
     collections::BTreeSet,
@@ -50,6 +52,8 @@ fn seconds(count: u64) -> Duration {
 struct Bench {
     world: World,
     oracle: Oracle,
+    /// Each declared route's name and spec, the oldest first.
+    routes: Vec<(&'static str, Value)>,
     is_paused: bool,
     router: Router,
     machine: Machine,
@@ -85,6 +89,14 @@ fn put_pod(world: &mut World, n: u32, applications: &[&str]) -> model::Change {
     world.pod(&pod_name(n, applications[0]), n, json!({"metadata": {"labels": labels}}))
 }
 
+fn outcome_of(reply: &cnf::Reply) -> Outcome {
+    match reply.status {
+        ..300 => Outcome::Written,
+        428 => Outcome::Failed(Problem::new(Reason::NoSuchDevice, "no such device")),
+        _ => Outcome::Failed(Problem::new(Reason::BadReply, "refused")),
+    }
+}
+
 fn machine(settings: &Settings, now: Instant) -> Machine {
     Machine::new(key("cnf1-a"), ip(OWN).into(), settings.clone(), now)
 }
@@ -103,6 +115,7 @@ impl Bench {
         let mut bench = Self {
             world: World::new(Policy::default()),
             oracle: Oracle::default(),
+            routes: Vec::new(),
             is_paused: false,
             router: Router::new(generation, floor),
             machine: machine(&settings, now),
@@ -138,6 +151,9 @@ impl Bench {
         for (n, applications) in self.oracle.pods.values() {
             put_pod(&mut self.world, *n, &Vec::from_iter(applications.iter().map(String::as_str)));
         }
+        for (name, spec) in &self.routes {
+            self.world.route(name, json!({"metadata": {"generation": 2}, "spec": spec}));
+        }
         self.world.index.apply(model::Event::JustWoke(self.is_paused));
         self.machine = machine(&self.settings, self.now);
         self.tell(Event::Term(Some(Term { began: self.now })));
@@ -160,6 +176,19 @@ impl Bench {
     fn app(&mut self, name: &str, fields: Value) {
         self.oracle.set_application(name, &fields);
         self.change(|world| world.app(name, spec(name, fields)));
+    }
+
+    fn route(&mut self, name: &'static str, spec: Value) {
+        match self.routes.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, before)) => *before = spec.clone(),
+            None => self.routes.push((name, spec.clone())),
+        }
+        self.change(|world| world.route(name, json!({"spec": spec})));
+    }
+
+    fn delete_route(&mut self, name: &str) {
+        self.routes.retain(|(known, _)| *known != name);
+        self.change(|world| world.remove_route(name));
     }
 
     /// The pod at the nth address, as a member of these applications.
@@ -212,12 +241,14 @@ impl Bench {
                 let rules = (*with_rules || routes.is_none()).then(|| simulated::kernel(&mut self.router));
                 Outcome::QuickChecked(Some(QuickCheck { routes, rules }))
             }
-            Action::ReadRouteRecords => Outcome::RouteRecords(
-                simulated::get::<wire::RouteRecords>(&mut self.router, wire::ROUTE_RECORDS).unwrap().for_wan(),
-            ),
-            Action::PutRoute(record) => {
-                self.router.call("PUT", &wire::path_of(wire::ROUTE_RECORDS, &record.name), &record.json);
-                Outcome::Written
+            Action::ReadRoutes { with_table } => match simulated::read_routes(&mut self.router, *with_table) {
+                Some(reading) => Outcome::Routes(reading),
+                None => Outcome::Failed(Problem::new(Reason::BadReply, "nonsense")),
+            },
+            Action::WriteRoute(write) => {
+                let (steps, reply) = simulated::steps_of_route(&self.router, write);
+                steps.into_iter().for_each(|step| self.router.perform(step));
+                outcome_of(&reply)
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The writes to applications, and what must be remembered between them.
+//! The writes to applications and routes, and what must be remembered between them.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -9,14 +9,14 @@ use tracing::info;
 
 use super::{
     Write,
-    queue::{Kind, Queue},
+    queue::{Job, Kind, Queue},
 };
 use crate::{
-    model::{Application, DesiredState, Key},
+    model::{DesiredState, Key, Resource},
     report::{
         Facts,
         application::{self, Circumstances, Refusal, Step},
-        requests,
+        requests, route,
     },
 };
 
@@ -35,7 +35,7 @@ const REFRESHED_AT_A_TIME: usize = 8;
 
 #[derive(Default)]
 pub struct Applications {
-    refusals: HashMap<Key, Refusal>,
+    refusals: HashMap<Job, Refusal>,
     without_pods: BTreeSet<Key>,
     /// Those of `without_pods` that the present round of refreshes has yet to reach.
     to_refresh: Vec<Key>,
@@ -44,44 +44,49 @@ pub struct Applications {
 }
 
 impl Applications {
-    pub fn next_write(&mut self, key: &Key, facts: &Facts, term_age: Duration, queue: &mut Queue) -> Option<Write> {
-        self.without_pods.remove(key);
-        let Some(tracked) = facts.state.applications.get(key) else {
-            self.refusals.remove(key);
-            return None;
-        };
-        if tracked.selected.is_empty() {
-            self.without_pods.insert(key.clone());
-        }
+    pub fn next_write(&mut self, job: &Job, facts: &Facts, term_age: Duration, queue: &mut Queue) -> Option<Write> {
+        let (kind, key) = job;
         let now = &requests::timestamp();
         let circumstances =
-            Circumstances { has_just_begun: term_age < FIRST_CONTACT, refusal: self.refusals.get(key), now };
-        let before = || Box::new(tracked.application.clone());
-        match application::next_step(facts, key, tracked, circumstances) {
-            Step::Finalizers(finalizers) => return Some(Write::Finalizers { before: before(), finalizers }),
-            Step::Status(status) => return Some(Write::Status { before: before(), status }),
-            Step::Poll => queue.ask((Kind::Application, key.clone()), Instant::now() + POLL),
-            Step::Nothing => {
-                self.refusals.remove(key);
+            Circumstances { has_just_begun: term_age < FIRST_CONTACT, refusal: self.refusals.get(job), now };
+        let decided = if *kind == Kind::Route {
+            let tracked = facts.state.routes.get(key);
+            tracked.map(|it| (route::next_step(facts, key, it, circumstances), it.resource.without_spec()))
+        } else {
+            let tracked = facts.state.applications.get(key);
+            self.without_pods.remove(key);
+            self.without_pods.extend(tracked.filter(|it| it.selected.is_empty()).map(|_| key.clone()));
+            tracked.map(|it| (application::next_step(facts, key, it, circumstances), it.application.without_spec()))
+        };
+        match decided {
+            Some((Step::Finalizers(finalizers), before)) => {
+                return Some(Write::Finalizers { before: before.into(), finalizers });
+            }
+            Some((Step::Status(status), before)) => return Some(Write::Status { before: before.into(), status }),
+            Some((Step::Poll, _)) => queue.ask(job.clone(), Instant::now() + POLL),
+            Some((Step::Nothing, _)) | None => {
+                self.refusals.remove(job);
             }
         }
         None
     }
 
-    pub fn note_finalizers_written(&mut self, key: &Key, before: &Application) {
-        self.refusals.remove(key);
-        if before.deleting {
-            info!(application = %key, "its rules are gone; finalizer removed");
+    pub fn note_finalizers_written(&mut self, job: &Job, before: &Resource<()>) {
+        self.refusals.remove(job);
+        match job {
+            (Kind::Route, key) if before.deleting => info!(route = %key, "its routes are gone; finalizer removed"),
+            (_, key) if before.deleting => info!(application = %key, "its rules are gone; finalizer removed"),
+            _ => {}
         }
     }
 
-    pub fn note_finalizers_refused(&mut self, key: &Key, cause: &str) {
-        self.refusals.insert(key.clone(), Refusal { cause: cause.into(), is_reported: false });
+    pub fn note_finalizers_refused(&mut self, job: &Job, cause: &str) {
+        self.refusals.insert(job.clone(), Refusal { cause: cause.into(), is_reported: false });
     }
 
     /// Returns whether a refused change to the finalizers is still to be tried again.
-    pub fn note_status_tried(&mut self, key: &Key) -> bool {
-        let Some(refusal) = self.refusals.get_mut(key) else { return false };
+    pub fn note_status_tried(&mut self, job: &Job) -> bool {
+        let Some(refusal) = self.refusals.get_mut(job) else { return false };
         refusal.is_reported = true;
         true
     }

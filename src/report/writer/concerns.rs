@@ -1,4 +1,4 @@
-//! Which applications and pods must be looked at after a change in the cluster or on a replica.
+//! Which applications, routes and pods must be looked at after a change in the cluster or on a replica.
 
 use std::time::{Duration, Instant};
 
@@ -17,12 +17,14 @@ const FEW_PODS: usize = 64;
 const FEW_APPLICATIONS: usize = 16;
 
 pub fn of_new_term(queue: &mut Queue, state: &DesiredState) {
-    ask_applications(queue, state.applications.keys());
+    ask(queue, Kind::Application, state.applications.keys());
+    ask(queue, Kind::Route, state.routes.keys());
     ask_pods(queue, state.pods_where(Pod::is_gated), GATE_DELAY);
 }
 
 pub fn of_change(queue: &mut Queue, change: &Change, state: &DesiredState) {
-    ask_applications(queue, &change.applications);
+    ask(queue, Kind::Application, &change.applications);
+    ask(queue, Kind::Route, &change.routes);
     ask_pods(queue, &change.gated_pods, GATE_DELAY);
     if change.replicas {
         ask_pods(queue, state.pods_where(|pod| pod.is_waiting() || pod.fill_gate().is_some()), GATE_DELAY);
@@ -38,7 +40,7 @@ pub fn of_change(queue: &mut Queue, change: &Change, state: &DesiredState) {
 
 pub fn of_news(queue: &mut Queue, replica: &Identity, news: &News, facts: &Facts) {
     let state = facts.state;
-    ask_applications(queue, &news.applications);
+    ask(queue, Kind::Application, &news.applications);
     let pods = news.addresses.iter().flat_map(|&address| state.gated_pods_at(address));
     let demands = || news.addresses.iter().filter_map(|it| state.cnfs.get(&replica.deployment)?.addresses.get(it));
     if news.addresses.len() > FEW_PODS || demands().any(|demand| demand.intents.len() > FEW_APPLICATIONS) {
@@ -50,21 +52,28 @@ pub fn of_news(queue: &mut Queue, replica: &Identity, news: &News, facts: &Facts
             ask_pods(queue, [pod], if opens { Duration::ZERO } else { GATE_DELAY });
         }
     }
-    if let Some(cnf) = state.cnfs.get(&replica.deployment).filter(|_| news.every_application) {
-        ask_applications(queue, &cnf.applications);
-        let members = cnf.addresses.keys().flat_map(|&address| state.gated_pods_at(address));
-        let (waiting, running): (Vec<_>, Vec<_>) =
-            members.partition(|key| state.pods.get(key).is_some_and(Pod::is_waiting));
-        ask_pods(queue, cnf.replicas.iter().map(|it| &it.identity.pod).filter(|it| state.is_gated(it)), Duration::ZERO);
-        ask_pods(queue, waiting, Duration::ZERO);
+    let Some(cnf) = state.cnfs.get(&replica.deployment).filter(|_| news.every_application || news.routes) else {
+        return;
+    };
+    ask(queue, Kind::Route, &cnf.routes.resources);
+    ask_pods(queue, cnf.replicas.iter().map(|it| &it.identity.pod).filter(|it| state.is_gated(it)), Duration::ZERO);
+    if !news.every_application && cnf.routes.resources.is_empty() {
+        return;
+    }
+    ask(queue, Kind::Application, &cnf.applications);
+    let members = cnf.addresses.keys().flat_map(|&address| state.gated_pods_at(address));
+    let (waiting, running): (Vec<_>, Vec<_>) =
+        members.partition(|key| state.pods.get(key).is_some_and(Pod::is_waiting));
+    ask_pods(queue, waiting, Duration::ZERO);
+    if news.every_application {
         ask_pods(queue, running, Duration::ZERO);
     }
 }
 
-fn ask_applications<'a>(queue: &mut Queue, keys: impl IntoIterator<Item = &'a Key>) {
+fn ask<'a>(queue: &mut Queue, kind: Kind, keys: impl IntoIterator<Item = &'a Key>) {
     let at = Instant::now() + STATUS_DELAY;
     for key in keys {
-        queue.ask((Kind::Application, key.clone()), at);
+        queue.ask((kind, key.clone()), at);
     }
 }
 

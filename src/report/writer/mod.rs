@@ -31,7 +31,7 @@ use crate::{
     api::Status,
     cluster::client,
     go_ahead::{CurrentSigner, Signer},
-    model::{Application, Change, DesiredState, Identity, Key, News, Term},
+    model::{self, Change, DesiredState, Identity, News, Resource, Term},
 };
 
 const CONFLICT_PAUSE: Duration = Duration::from_millis(400);
@@ -39,10 +39,10 @@ const ERROR_PAUSE: Duration = Duration::from_secs(2);
 /// So that a new pod's rule does not wait behind the status of thousands.
 const JOBS_AT_A_TIME: usize = 32;
 
-/// `before` is the application as it was when the write was decided.
+/// `before` is the application or route as it was when the write was decided.
 enum Write {
-    Finalizers { before: Box<Application>, finalizers: Vec<String> },
-    Status { before: Box<Application>, status: Box<Status> },
+    Finalizers { before: Box<Resource<()>>, finalizers: Vec<String> },
+    Status { before: Box<Resource<()>>, status: Box<Status> },
     Gate(GatePatch),
     Event(Event),
 }
@@ -71,11 +71,22 @@ pub struct Writer {
     outbox: Outbox,
 }
 
+impl Kind {
+    /// The kind of resource that a job's finalizers and status are of.
+    fn of_resource(self) -> model::Kind {
+        if self == Self::Route { model::Kind::Routes } else { model::Kind::Applications }
+    }
+}
+
 impl Write {
-    async fn send(&self, client: &Client, key: &Key, signer: Option<&Signer>) -> kube::Result<()> {
+    async fn send(&self, client: &Client, (kind, key): &Job, signer: Option<&Signer>) -> kube::Result<()> {
         match self {
-            Self::Finalizers { before, finalizers } => requests::set_finalizers(client, key, before, finalizers).await,
-            Self::Status { before, status } => requests::set_status(client, key, before, status).await,
+            Self::Finalizers { before, finalizers } => {
+                requests::set_finalizers(client, kind.of_resource(), key, &before.resource_version, finalizers).await
+            }
+            Self::Status { before, status } => {
+                requests::set_status(client, kind.of_resource(), key, &before.resource_version, status).await
+            }
             Self::Gate(patch) => requests::set_gate(client, key, patch, signer).await,
             Self::Event(event) => requests::record(client, event).await,
         }
@@ -165,13 +176,14 @@ impl Writer {
         }
     }
 
-    fn next_write(&mut self, (kind, key): &Job, facts: &Facts, now: Instant) -> Option<Write> {
+    fn next_write(&mut self, job: &Job, facts: &Facts, now: Instant) -> Option<Write> {
+        let (kind, key) = job;
         match kind {
-            Kind::Application => {
-                if !facts.state.applications.contains_key(key) {
-                    self.event_filter.forget(key);
+            Kind::Application | Kind::Route => {
+                if !facts.state.applications.contains_key(key) && !facts.state.routes.contains_key(key) {
+                    self.event_filter.forget(kind.of_resource(), key);
                 }
-                self.applications.next_write(key, facts, now - self.term?.began, &mut self.queue)
+                self.applications.next_write(job, facts, now - self.term?.began, &mut self.queue)
             }
             Kind::Pod => self.term.and_then(|_| self.pods.next_write(key, facts)).map(Write::Gate),
             Kind::Event => self.outbox.take(key).map(Write::Event),
@@ -184,7 +196,7 @@ impl Writer {
         let client = self.client.clone();
         let signer = self.signer.as_ref().and_then(|current| current.borrow().clone());
         let sending = async move {
-            let outcome = write.send(&client, &job.1, signer.as_deref()).await;
+            let outcome = write.send(&client, &job, signer.as_deref()).await;
             debug!(is_done = outcome.is_ok(), "sent");
             Ended { job, write, outcome }
         };
@@ -192,23 +204,23 @@ impl Writer {
     }
 
     fn finish(&mut self, Ended { job, write, outcome }: Ended, state: &DesiredState, now: Instant) {
-        let key = &job.1;
         let (pause, must_retry) = match outcome {
-            Ok(()) => self.note_success(key, write, state, now),
-            Err(error) => self.note_failure(key, &write, &error, state, now),
+            Ok(()) => self.note_success(&job, write, state, now),
+            Err(error) => self.note_failure(&job, &write, &error, state, now),
         };
         self.queue.finish(job, now + pause, must_retry);
     }
 
     /// Returns how long the object rests, and whether it must be looked at again afterwards.
-    fn note_success(&mut self, key: &Key, write: Write, state: &DesiredState, now: Instant) -> (Duration, bool) {
+    fn note_success(&mut self, job: &Job, write: Write, state: &DesiredState, now: Instant) -> (Duration, bool) {
+        let (kind, key) = job;
         match write {
-            Write::Finalizers { before, .. } => self.applications.note_finalizers_written(key, &before),
+            Write::Finalizers { before, .. } => self.applications.note_finalizers_written(job, &before),
             Write::Status { before, status } => {
-                for event in self.event_filter.events_for_status(key, &before, &status, now) {
+                for event in self.event_filter.events_for_status(kind.of_resource(), key, &before, &status, now) {
                     self.outbox.add(event, &mut self.queue);
                 }
-                return match self.applications.note_status_tried(key) {
+                return match self.applications.note_status_tried(job) {
                     true => (ERROR_PAUSE, true),
                     false => (applications::status_pause(key, state), false),
                 };
@@ -227,18 +239,19 @@ impl Writer {
     /// Returns the same as `note_success`.
     fn note_failure(
         &mut self,
-        key: &Key,
+        job: &Job,
         write: &Write,
         error: &kube::Error,
         state: &DesiredState,
         now: Instant,
     ) -> (Duration, bool) {
+        let key = &job.1;
         let cause = client::describe(error);
         let code = client::status_code(error);
         // After a timeout, a write may have been made all the same.
         let was_refused = code.is_some_and(|code| code != 504);
         if let Write::Status { .. } = write {
-            self.applications.note_status_tried(key);
+            self.applications.note_status_tried(job);
         }
         match (write, code) {
             (Write::Event(_), _) => {
@@ -252,7 +265,7 @@ impl Writer {
             (_, Some(404 | 409)) => return (if state.pauses.is_empty() { CONFLICT_PAUSE } else { ERROR_PAUSE }, true),
             // The client has already waited for as long as the server asked, and the write is to be decided afresh.
             (Write::Finalizers { .. }, Some(429)) => {}
-            (Write::Finalizers { .. }, _) if was_refused => self.applications.note_finalizers_refused(key, &cause),
+            (Write::Finalizers { .. }, _) if was_refused => self.applications.note_finalizers_refused(job, &cause),
             (Write::Gate(_), _) if was_refused => self.pods.note_refused(key),
             _ => {}
         }

@@ -27,6 +27,7 @@ const MOST_TIMED: usize = 8192;
 pub enum Kind {
     Pod,
     Application,
+    Route,
     Event,
 }
 
@@ -102,7 +103,7 @@ impl Queue {
                 return;
             }
             Some(State::Ready) => return,
-            Some(State::Due(due)) if *due <= at || job.0 == Kind::Application => return,
+            Some(State::Due(due)) if *due <= at || job.0 != Kind::Pod => return,
             Some(State::Resting(until)) => at.max(*until),
             None if job.0 == Kind::Pod && is_long => return self.ask_when_idle(job),
             Some(State::Due(_)) | None => at,

@@ -99,7 +99,8 @@ impl Cluster {
     }
 
     pub fn serves_applications(&self) {
-        until("applications are served", || self.get(APPLICATIONS).is_some());
+        let routes = APPLICATIONS.replace("sdewanapplications", "sdewanroutes");
+        until("applications and routes are served", || self.get(APPLICATIONS).and(self.get(&routes)).is_some());
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

@@ -28,7 +28,10 @@ pub use cluster::Cluster;
 pub use control_plane::ControlPlane;
 pub use controller::{Controller, Program, Ran};
 pub use process::Process;
-pub use site::{Replica, Site, app_path, manifest_of_app, manifest_of_pod, pod_path, running_container};
+pub use site::{
+    Replica, Site, app_path, manifest_of_app, manifest_of_pod, manifest_of_route, pod_path, route_path,
+    running_container,
+};
 pub use webhook::SlowWebhook;
 
 /// Far beyond what anything takes, so that a loaded machine fails no test.

@@ -69,6 +69,10 @@ pub fn app_path(name: &str) -> String {
     path("/apis/batch.sdewan.akraino.org/v1alpha1", "sdewanapplications", name)
 }
 
+pub fn route_path(name: &str) -> String {
+    path("/apis/batch.sdewan.akraino.org/v1alpha1", "sdewanroutes", name)
+}
+
 fn merged(mut manifest: Value, changes: &Value) -> Value {
     json_patch::merge(&mut manifest, changes);
     manifest
@@ -95,6 +99,18 @@ pub fn manifest_of_app(name: &str, changes: &Value) -> Value {
         "spec": {"appNamespace": namespace, "podSelector": {"matchLabels": {"app": "web"}}},
     });
     merged(application, changes)
+}
+
+/// The default route of `cnf1`, by `net1`.
+pub fn manifest_of_route(name: &str, changes: &Value) -> Value {
+    let (namespace, name) = split(name);
+    let route = json!({
+        "apiVersion": "batch.sdewan.akraino.org/v1alpha1",
+        "kind": "SdewanRoute",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"cnfPurpose": "cnf1", "destinations": ["0.0.0.0/0"], "device": "net1", "gateway": "198.51.100.1"},
+    });
+    merged(route, changes)
 }
 
 pub fn running_container(name: &str, ready: bool, restarts: u32) -> Value {
@@ -204,6 +220,17 @@ impl Site {
         self.create(&app_path(name), manifest_of_app(name, &changes));
     }
 
+    pub fn route(&self, name: &str, spec: Value) {
+        self.create(&route_path(name), manifest_of_route(name, &json!({"spec": spec})));
+    }
+
+    /// Waits for the finalizer.
+    #[track_caller]
+    pub fn delete_route(&self, name: &str) {
+        self.delete(&route_path(name));
+        until("the route is gone", || self.request(Method::GET, &route_path(name), None).0 == 404);
+    }
+
     /// Waits for the finalizer.
     #[track_caller]
     pub fn delete_app(&self, name: &str) {
@@ -228,12 +255,22 @@ impl Site {
     /// Waits for this reason in the `Ready` condition, at the present generation. Returns the status.
     #[track_caller]
     pub fn reports(&self, app: &str, reason: &str) -> Value {
+        self.status_with_reason(&app_path(app), reason)
+    }
+
+    /// The same, of a route.
+    #[track_caller]
+    pub fn route_reports(&self, route: &str, reason: &str) -> Value {
+        self.status_with_reason(&route_path(route), reason)
+    }
+
+    #[track_caller]
+    fn status_with_reason(&self, path: &str, reason: &str) -> Value {
         let is_it = |object: &Value| {
             object["status"]["conditions"][0]["reason"] == reason
                 && object["status"]["observedGeneration"] == object["metadata"]["generation"]
         };
-        until_it(&format!("{app} reports {reason}"), || self.get(&app_path(app)).unwrap_or_default(), is_it)["status"]
-            .take()
+        until_it(&format!("{path} reports {reason}"), || self.get(path).unwrap_or_default(), is_it)["status"].take()
     }
 
     /// Waits for these words anywhere in the status. Returns the status.

@@ -1,8 +1,10 @@
 //! Replays exchanges with the real CNF against the simulator, over TLS, so that it keeps the real one's quirks.
 
+use std::collections::BTreeSet;
+
 use lab::{
     block_on,
-    cnf::{Cnf, Generation, Options, Router, WAN_TABLE},
+    cnf::{Cnf, Generation, Options, ROUTES, Router, WAN_TABLE},
 };
 use serde_json::{Value, json};
 
@@ -75,4 +77,62 @@ fn destinations_and_tables_behave_as_recorded() {
 #[test]
 fn routes_are_lost_and_put_back_as_recorded() {
     assert_eq!(replay(Generation::Uci, include_str!("../recordings/routes.jsonl")), 12);
+}
+
+/// We send none of these, so the simulator leaves them out: an octal address, a source address, and other status.
+const NOT_SIMULATED: [&str; 4] = ["010.9.0.0", "\"src\":", "status/interface", "status/wan"];
+
+fn undergo(router: &mut Router, event: &str) {
+    match Vec::from_iter(event.split([' ', ';']))[..] {
+        ["ip", "link", "set", device, "down"] => router.routes.take_down(device),
+        ["ip", "link", "set", device, "up"] => assert!(router.routes.down.remove(device)),
+        ["ip", "a", "a", address, "dev", device, ..] => {
+            router.routes.addresses.push((device.into(), address.parse().unwrap()))
+        }
+        ["ip", "a", "d", address, ..] => router.routes.addresses.retain(|(_, it)| it.to_string() != address),
+        ["restart-container"] => {
+            router.lose_records();
+            router.routes.clear(WAN_TABLE);
+        }
+        _ => panic!("no such event: {event}"),
+    }
+}
+
+#[test]
+fn the_route_api_answers_and_fails_as_recorded() {
+    let lines = include_str!("../recordings/route-api.jsonl").lines().map(as_json);
+    let (mut router, mut case, mut compared) = (Router::default(), Value::Null, 0);
+    let mut is_left_out = false;
+    for line in lines.filter(|line| line["case"] != "DELETE of a torn rule record") {
+        let text = |field: &str| line[field].as_str().unwrap_or("");
+        if std::mem::replace(&mut case, line["case"].clone()) != case {
+            router = Router::new(Generation::Uci, 1001);
+            router.routes.clear(WAN_TABLE);
+            // The real CNF's start-up adds a rule for table 40, so that it lists that table.
+            router.kernel.insert("10.233.84.0/24".parse().unwrap(), None, WAN_TABLE, None);
+        }
+        let is_of_routes = !text("path").contains("/rules");
+        let request = format!("{} {}", text("path"), text("body"));
+        // The DELETE that follows a POST which is left out goes with it.
+        let was_post_left_out = std::mem::take(&mut is_left_out);
+        if is_of_routes && NOT_SIMULATED.iter().any(|words| request.contains(words)) || was_post_left_out {
+            is_left_out = line["method"] == "POST";
+            continue;
+        }
+        if line["event"].is_string() {
+            undergo(&mut router, text("event"));
+        } else {
+            let reply = router.call(text("method"), text("path"), text("body"));
+            assert_eq!(reply.status, line["status"], "{line}");
+            let part = if text("path") == ROUTES { "/status/40" } else { "" };
+            assert_eq!(as_json(&reply.body).pointer(part), as_json(text("reply")).pointer(part), "{line}");
+        }
+        // A lost carrier shows in `ip route`, and nowhere in the API.
+        let recorded =
+            line["table_40"].as_array().unwrap().iter().map(|it| it.as_str().unwrap().replace(" linkdown", ""));
+        let simulated = BTreeSet::from_iter(router.routes.of(WAN_TABLE).iter().map(ToString::to_string));
+        assert_eq!(simulated, recorded.collect(), "{line}");
+        compared += 1;
+    }
+    assert_eq!(compared, 106);
 }

@@ -97,18 +97,52 @@ impl Rig {
     }
 }
 
+impl Rig {
+    /// The medians of the floor and of a new pod's wait, taken in turn.
+    fn sample(&self, pods: std::ops::Range<u32>) -> (f64, f64) {
+        let sample = |n| {
+            let floor = baseline::floor(&self.cnf, FLOOR_ADDRESS..FLOOR_ADDRESS + 1);
+            sleep(IDLE);
+            let wait = self.wait_of(n, self.arrive(n));
+            // Lets the status be written, so that the next floor is taken on a quiet machine.
+            sleep(Duration::from_millis(300));
+            (floor, wait)
+        };
+        let (floors, waits) = pods.map(sample).unzip();
+        (quantile(floors, 0.5), quantile(waits, 0.5))
+    }
+}
+
+pub fn beside_routes(binary: &Path, results: &mut Results) {
+    const ROUTES: u32 = 64;
+    let rig = Rig::start(binary, 10, 2 * SAMPLES);
+    let (_, without) = rig.sample(FIRST_NEW..FIRST_NEW + SAMPLES);
+    let start = Instant::now();
+    (0..ROUTES)
+        .for_each(|n| rig.site.route(&format!("route-{n}"), json!({"destinations": [format!("172.16.{n}.0/24")]})));
+    (0..ROUTES).for_each(|n| _ = rig.site.route_reports(&format!("route-{n}"), "InSync"));
+    results.add(
+        format!("{ROUTES} declared routes are In Sync"),
+        start.elapsed().as_secs_f64(),
+        "s",
+        None,
+        String::new(),
+    );
+    sleep(Duration::from_secs(1));
+    let (_, beside) = rig.sample(FIRST_NEW + SAMPLES..FIRST_NEW + 2 * SAMPLES);
+    let detail = format!("{beside:.1} ms; without {without:.1} ms");
+    results.add(
+        format!("Time to steer beside {ROUTES} declared routes, median"),
+        beside / without,
+        "x without",
+        Some(1.1),
+        detail,
+    );
+}
+
 pub fn steer(binary: &Path, members: u32, results: &mut Results) -> Point {
     let rig = Rig::start(binary, members, SAMPLES);
-    let sample = |n| {
-        let floor = baseline::floor(&rig.cnf, FLOOR_ADDRESS..FLOOR_ADDRESS + 1);
-        sleep(IDLE);
-        let wait = rig.wait_of(n, rig.arrive(n));
-        // Lets the status be written, so that the next floor is taken on a quiet machine.
-        sleep(Duration::from_millis(300));
-        (floor, wait)
-    };
-    let (floors, waits) = (FIRST_NEW..FIRST_NEW + SAMPLES).map(sample).unzip();
-    let (floor, ours) = (quantile(floors, 0.5), quantile(waits, 0.5));
+    let (floor, ours) = rig.sample(FIRST_NEW..FIRST_NEW + SAMPLES);
     let detail = format!("{ours:.1} ms; floor {floor:.1} ms");
     results.add(format!("Time to steer among {members}, median"), ours / floor, "x floor", Some(1.2), detail);
     rig.report_gaps(&format!("among {members}"), results);

@@ -18,7 +18,13 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: A routing table of CNF {{ $labels.cnf }} is empty, so its traffic leaks. Put the route back.
+          summary: CNF {{ $labels.cnf }} lacks a route for some steered traffic. Run `sdewan-sync check`.
+      - alert: SdewanRouteFailing
+        expr: sum(sdewan_routes{reason!="InSync"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some declared routes are not in place. Run `kubectl get sdewanroutes -A -o wide`.
       - alert: SdewanNoCnf
         expr: sdewan_applications{reason="NoCnf"} > 0
         for: 2m

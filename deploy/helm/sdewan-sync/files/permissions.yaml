@@ -4,10 +4,10 @@
 # In every namespace.
 cluster:
   - apiGroups: [batch.sdewan.akraino.org]
-    resources: [sdewanapplications]
+    resources: [sdewanapplications, sdewanroutes]
     verbs: [get, list, watch, patch]
   - apiGroups: [batch.sdewan.akraino.org]
-    resources: [sdewanapplications/status]
+    resources: [sdewanapplications/status, sdewanroutes/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods, namespaces, nodes]
@@ -21,7 +21,7 @@ cluster:
     verbs: [list, watch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [sdewanapplications.batch.sdewan.akraino.org]
+    resourceNames: [sdewanapplications.batch.sdewan.akraino.org, sdewanroutes.batch.sdewan.akraino.org]
     verbs: [get, list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -1,5 +1,8 @@
 {{- if .Values.crd.install }}
-{{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
+{{- range .Files.Get "files/crd.yaml" | splitList "\n---\n" }}
+{{- $crd := fromYaml . }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+---
 {{ toYaml $crd }}
+{{- end }}
 {{- end }}

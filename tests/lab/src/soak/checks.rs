@@ -119,7 +119,8 @@ impl Soak {
         // A controller that has just started may still act on the round's changes, so the calm must last.
         while calm_since.elapsed() < Duration::from_millis(1500) {
             self.check_gates();
-            let wrong = self.wrong_at_rest();
+            self.check_route_history();
+            let wrong = [self.wrong_at_rest(), self.wrong_routes()].concat();
             if Instant::now() > deadline {
                 self.tally.wrong_at_rest.extend(wrong);
                 break;

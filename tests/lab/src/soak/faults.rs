@@ -9,7 +9,7 @@ use std::{
 use super::{Soak, model::SECOND_TABLE, options};
 use crate::{
     Controller, Replica, SlowWebhook,
-    cnf::{LISTS, Nonsense, Route, SINGLE_RULES, WAN_TABLE},
+    cnf::{LISTS, Nonsense, Route, SINGLE_RULES},
     ip, until, until_it,
 };
 
@@ -19,7 +19,11 @@ impl Soak {
         let (cnf, replica) = self.replicas[position].clone();
         self.tell(format!("fault on {}:", replica.pod));
         heal(&replica);
-        let kind = match self.random.u32(..70) {
+        let kind = match self.random.u32(..74) {
+            70.. => {
+                self.take_uplink_down(&replica);
+                "uplink down"
+            }
             0..6 => {
                 replica.stop();
                 "replica unreachable"
@@ -182,7 +186,7 @@ fn heal(replica: &Replica) {
     let mut router = replica.router();
     router.refused.clear();
     router.tears_records = Some(0);
-    router.routes.add(WAN_TABLE, Route::default_by("net1"));
+    router.routes.down.clear();
     router.routes.add(SECOND_TABLE, Route::default_by("net2"));
 }
 

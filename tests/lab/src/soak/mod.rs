@@ -6,6 +6,7 @@ mod checks;
 mod faults;
 mod model;
 mod overload;
+mod routes;
 mod ways;
 
 use std::{
@@ -93,6 +94,7 @@ pub struct Soak {
     /// So that short runs of several seeds cover every kind.
     first_overload: usize,
     model: Model,
+    uplinks: routes::Uplinks,
     serial: u32,
     round: Round,
     pub tally: Tally,
@@ -149,11 +151,13 @@ impl Soak {
             first_overload: seed as usize / 2,
             round: Round::new(&model),
             model,
+            uplinks: routes::Uplinks::default(),
             serial: 0,
             tally: Tally::default(),
         };
         soak.replicas.iter().for_each(|(_, replica)| replica.require_login());
         soak.heal();
+        soak.declare_routes();
         soak.controllers = (0..=seed % 2).map(|_| soak.start_controller()).collect();
         (0..30).for_each(|_| soak.add_pod());
         (0..5).for_each(|_| soak.add_application(false));
@@ -175,9 +179,10 @@ impl Soak {
         let reselect =
             self.pick(&[Self::relabel_pod, Self::edit_applications, Self::relabel_namespace] as &[fn(&mut Self); 3]);
         for _ in 0..self.random.u32(10..40) {
-            match self.random.u32(..10) {
-                0..6 => self.churn(),
-                6..8 => reselect(self),
+            match self.random.u32(..21) {
+                0..12 => self.churn(),
+                12..16 => reselect(self),
+                16 => self.change_uplink(),
                 _ => self.fault(),
             }
             self.check_gates();

@@ -9,18 +9,22 @@ use lab::{
     tools,
 };
 
-/// The arguments of `ip rule` and `ip route`. Whatever a route's device, it leads to its table's far end.
+/// The arguments of `ip rule` and `ip route`. `lo` is a real dead end, and `net2` leads to the second uplink's far
+/// end. Any other device leads to the far end of the route's table.
 fn wanted(router: &Router) -> Vec<(&'static str, String)> {
     let rules = router.kernel.all().into_iter().map(|rule| {
         let to = rule.destination.map_or("all".into(), |range| range.to_string());
         ("rule", format!("priority {} from {} to {to} lookup {}", rule.priority, rule.source, rule.table))
     });
     let routes = FAR_ENDS.into_iter().flat_map(|(table, far_end)| {
-        router
-            .routes
-            .of(table)
-            .iter()
-            .map(move |it| ("route", format!("{} via {far_end} table {table}", it.destination)))
+        router.routes.of(table).iter().map(move |route| {
+            let way = match route.device.as_str() {
+                "lo" => "dev lo".into(),
+                "net2" => format!("via {}", FAR_ENDS.iter().find(|(table, _)| *table == SECOND_UPLINK).unwrap().1),
+                _ => format!("via {far_end}"),
+            };
+            ("route", format!("{} {way} table {table}", route.destination))
+        })
     });
     rules.chain(routes).collect()
 }
@@ -44,7 +48,9 @@ pub fn run(secret: &Path) {
     ip("add", &("rule", "priority 32766 lookup main".into()));
     for (table, far_end) in FAR_ENDS {
         // This fails while the table has never been used.
-        let _ = Command::new("/bin/ip").args(format!("route flush via {far_end} table {table}").split(' ')).status();
+        let routes =
+            if table == MAIN_TABLE { format!("via {far_end} table {table}") } else { format!("table {table}") };
+        let _ = Command::new("/bin/ip").args(format!("route flush {routes}").split(' ')).status();
     }
     let cnf = Cnf::listen((Ipv4Addr::UNSPECIFIED, 443).into(), options);
     let mut present = BTreeSet::new();

@@ -28,6 +28,8 @@ pub fn serve(cnf: &Cnf) {
                 ["lose-rule", address] => router.kernel.lose(address.parse().unwrap()),
                 ["ignore-writes", is_on] => router.ignores_rules = is_on.parse().unwrap(),
                 ["restart-mwan3"] => router.restart_mwan3(),
+                ["down", device] => router.routes.take_down(device),
+                ["up", device] => assert!(router.routes.down.remove(device)),
                 ["empty-table", table] => router.routes.clear(table.parse().unwrap()),
                 ["add-route", table, range] => {
                     router.routes.add(table.parse().unwrap(), Route::to(range.parse().unwrap(), "net1"))

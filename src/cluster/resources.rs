@@ -1,4 +1,5 @@
-//! The watch on applications, which runs only while their CRD fits. Meanwhile the index keeps its last good copies.
+//! The watch on applications, or on routes, which runs only while the kind's CRD fits. Meanwhile the index keeps its
+//! last good copies.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -10,19 +11,16 @@ use tracing::{error, info, warn};
 use super::{
     Feed, client,
     crd::{Crd, Definition},
-    slim,
+    slim::{self, Ours},
     watch::{self, Change},
 };
-use crate::{
-    api::SdewanApplication,
-    model::{CrdState, Event, Key, Kind, WatchState},
-};
+use crate::model::{CrdState, Event, Key, Kind, WatchState};
 
 /// API servers go on serving a replaced CRD's schema for a moment.
 const SCHEMA_LAG: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// An application's generation, whether it is being deleted, and the length of its spec. A change to these may be a
+/// A resource's generation, whether it is being deleted, and the length of its spec. A change to these may be a
 /// user's edit, or the work of a change to the CRD.
 type Version = (Option<i64>, bool, usize);
 
@@ -34,16 +32,16 @@ struct Installed {
     revision: Option<(Option<String>, Option<i64>)>,
 }
 
-pub async fn follow(client: &Client, feed: &Feed) {
-    let definition = Definition::of::<SdewanApplication>();
+pub async fn follow<K: Ours>(client: &Client, feed: &Feed) {
+    let definition = K::definition();
     let only_ours = Config::default().fields(&format!("metadata.name={}", definition.name));
     let mut crd_changes = watch::follow::<Crd>(client, only_ours, feed.answers.subscribe());
-    let mut crd = read(&definition, client, feed).await;
+    let mut crd = read(K::KIND, &definition, client, feed).await;
     loop {
-        feed.send(Event::Crd(crd.state)).await;
+        feed.send(Event::Crd(K::KIND, crd.state)).await;
         let mut changes = if crd.state == CrdState::Fits {
             info!("{}", definition.describe(crd.state));
-            watch::follow(client, Config::default(), feed.answers.subscribe())
+            watch::follow::<K>(client, Config::default(), feed.answers.subscribe())
         } else {
             error!("{}", definition.describe(crd.state));
             futures::stream::pending().boxed()
@@ -54,26 +52,24 @@ pub async fn follow(client: &Client, feed: &Feed) {
                 Some(change) = changes.next() => Some(change),
                 _ = crd_changes.next() => None,
             };
-            // The watch on the CRD may trail the one on applications, so ask.
+            // The watch on the CRD may trail the one on its resources, so ask.
             if change.as_ref().is_none_or(|change| may_change_rules(change, &mut versions)) {
-                let latest = read(&definition, client, feed).await;
+                let latest = read(K::KIND, &definition, client, feed).await;
                 if latest != crd {
                     break latest;
                 }
             }
             let Some(change) = change else { continue };
-            let project =
-                |key, it: Option<slim::Application>| Event::Application(key, it.map(|it| it.project().into()));
-            feed.send(super::event(Kind::Applications, change, project)).await;
+            feed.send(super::event(K::KIND, change, K::event)).await;
         };
         if crd.state == CrdState::Fits {
-            feed.send(Event::Watch(Kind::Applications, WatchState::Listing)).await;
+            feed.send(Event::Watch(K::KIND, WatchState::Listing)).await;
             sleep(SCHEMA_LAG).await;
         }
     }
 }
 
-fn may_change_rules(change: &Change<slim::Application>, versions: &mut HashMap<Key, Version>) -> bool {
+fn may_change_rules(change: &Change<impl Ours>, versions: &mut HashMap<Key, Version>) -> bool {
     match change {
         Change::Behind | Change::CaughtUp => false,
         Change::Listing | Change::Listed => true,
@@ -82,21 +78,21 @@ fn may_change_rules(change: &Change<slim::Application>, versions: &mut HashMap<K
             true
         }
         Change::Applied(object) => {
-            let is_deleting = object.metadata.deletion_timestamp.is_some();
-            let version = (object.metadata.generation, is_deleting, object.spec_length());
+            let is_deleting = object.meta().deletion_timestamp.is_some();
+            let version = (object.meta().generation, is_deleting, object.spec_length());
             versions.insert(slim::key(object), version).map_or(is_deleting, |before| before != version)
         }
     }
 }
 
 /// Keeps trying until the API server answers.
-async fn read(definition: &Definition, client: &Client, feed: &Feed) -> Installed {
+async fn read(kind: Kind, definition: &Definition, client: &Client, feed: &Feed) -> Installed {
     let mut last_cause = None;
     loop {
         let cause = match timeout(READ_TIMEOUT, definition.installed(client)).await {
             Ok(Ok(crd)) => {
-                feed.send(Event::CrdUnreadable(false)).await;
-                if let Some(crd) = &crd {
+                feed.send(Event::CrdUnreadable(kind, false)).await;
+                if let Some(crd) = crd.as_ref().filter(|_| kind == Kind::Applications) {
                     feed.sight.send_modify(|sight| sight.crd_uid = crd.uid());
                 }
                 let state = match definition.state_of(crd.as_ref()) {
@@ -108,9 +104,9 @@ async fn read(definition: &Definition, client: &Client, feed: &Feed) -> Installe
             Ok(Err(error)) => client::describe(&error),
             Err(_) => "no answer in time".into(),
         };
-        feed.send(Event::CrdUnreadable(true)).await;
+        feed.send(Event::CrdUnreadable(kind, true)).await;
         if last_cause.replace(cause.clone()).as_ref() != Some(&cause) {
-            warn!("cannot read the CRD, and will keep trying: {cause}");
+            warn!("cannot read the CRD {}, and will keep trying: {cause}", definition.name);
         }
         sleep(Duration::from_secs(1)).await;
     }
