@@ -3,6 +3,7 @@
 //! An address passes through `cluster`, `index`, `replica` (which asks `plan`) and `cnf`, and `report` tells the
 //! cluster how it went. docs/architecture.md has the map.
 
+mod agent;
 mod api;
 mod cli;
 mod cluster;

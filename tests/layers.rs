@@ -5,9 +5,10 @@
 use std::{collections::BTreeSet, fs};
 
 /// Each uses only folders before it, so no two use each other. All may use `text`.
-const MAY_USE: [(&str, &[&str]); 13] = [
+const MAY_USE: [(&str, &[&str]); 14] = [
     ("model", &[]),
     ("api", &["model"]),
+    ("agent", &["api"]),
     ("cluster", &["api", "model"]),
     ("index", &["model"]),
     ("plan", &["model"]),

@@ -1,5 +1,6 @@
 //! Arguments and output, a file for each command. May use every other module.
 
+mod agent;
 mod apply;
 mod check;
 mod delete;
@@ -30,6 +31,8 @@ use crate::api;
 pub enum Command {
     /// Run the controller
     Run(Box<run::Args>),
+    /// Run a node's agent, which links attached pods to the CNF
+    Agent(agent::Args),
     /// Apply manifests to one or many clusters, and wait until the applications are In Sync
     Apply(apply::Args),
     /// Show what `apply` would change, and which pods' steering; exit 0 for nothing, 1 for a change, 2 for an error
@@ -87,6 +90,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => args.run().await?,
+            Self::Agent(args) => args.run().await?,
             Self::Apply(args) => args.run().await?,
             Self::Diff(args) => return diff::run(args).await,
             Self::Status(args) => args.run().await?,

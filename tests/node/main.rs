@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod agent;
 mod destinations;
 mod getting_started;
 mod leaks;

@@ -61,6 +61,27 @@ webhook:
   # Merged into the init container's security context.
   securityContext: {}
 
+# A DaemonSet that links the pods of applications with `attach` to the CNF. See docs/attaching.md.
+agent:
+  enabled: false
+  # The pods', Services' and nodes' ranges, which never enter a link. Required with the agent.
+  clusterCidrs: []
+  # The links' UDP port. A NetworkPolicy must allow it both ways.
+  port: 4790
+  # For a node that refuses the agent its three capabilities, or the way into pods' namespaces.
+  privileged: false
+  resources:
+    requests:
+      cpu: 20m
+      memory: 24Mi
+    limits:
+      memory: 128Mi
+  # It must run on every node that has an attached pod or a replica of the CNF.
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  priorityClassName: ""
+
 # For an API server that cannot reach pods' addresses, as on EKS with another network plugin. The ports are then the
 # node's, so choose free ones.
 hostNetwork: false

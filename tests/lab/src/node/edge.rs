@@ -14,7 +14,7 @@ use crate::{manifest_of_app, pki::Certificate, until, until_it};
 pub const WAIT: &str = "sdewan.akraino.org/wait";
 pub const APPLICATIONS: &str = "/apis/batch.sdewan.akraino.org/v1alpha1/namespaces/default/sdewanapplications";
 pub const CNF_PODS: &str = "/api/v1/namespaces/default/pods?labelSelector=sdewanPurpose";
-const LAB_IMAGE: &str = "localhost/lab:1";
+pub(super) const LAB_IMAGE: &str = "localhost/lab:1";
 
 pub struct Edge {
     node: Node,
@@ -35,20 +35,35 @@ pub fn released(ending: &str) -> PathBuf {
     files.into_iter().find(|path| path.to_str().unwrap().ends_with(ending)).expect("run `cargo xtask test --node`")
 }
 
+impl Node {
+    pub(super) fn load_release(&self) {
+        let (lab_pod, binary) = (self.file("bin/lab-pod"), self.file("bin/sdewan-sync"));
+        fs::copy(crate::target_folder().join("debug/lab-pod"), &lab_pod).unwrap();
+        self.import(&released("-image.tar"));
+        self.shell(&format!("tar -xzf '{}' -C \"$HOME/bin\" sdewan-sync", released(".tar.gz").display()));
+        let ip = self.shell("command -v ip");
+        let programs = [(lab_pod.as_path(), "lab-pod"), (Path::new(ip.trim()), "bin/ip"), (&binary, "sdewan-sync")];
+        self.add_image(LAB_IMAGE, &programs, &["/lab-pod"]);
+    }
+}
+
 impl Edge {
     /// With the CNF `cnf1` in `default` and the release's image and command, but nothing installed and no route.
     pub fn bare() -> Self {
-        let edge = Self { chart: released(".tgz"), node: Node::start() };
-        let (lab_pod, binary) = (edge.file("bin/lab-pod"), edge.file("bin/sdewan-sync"));
-        fs::copy(crate::target_folder().join("debug/lab-pod"), &lab_pod).unwrap();
-        edge.start_far_ends(lab_pod.to_str().unwrap());
-        edge.import(&released("-image.tar"));
-        edge.shell(&format!("tar -xzf '{}' -C \"$HOME/bin\" sdewan-sync", released(".tar.gz").display()));
-        let ip = edge.shell("command -v ip");
-        let programs = [(lab_pod.as_path(), "lab-pod"), (Path::new(ip.trim()), "bin/ip"), (&binary, "sdewan-sync")];
-        edge.add_image(LAB_IMAGE, &programs, &["/lab-pod"]);
-        edge.deploy_cnf();
+        let edge = Self::on(Node::start());
+        edge.start_far_ends(edge.file("bin/lab-pod").to_str().unwrap());
+        let sysctls = [("ip_forward", "1"), ("conf.all.send_redirects", "0"), ("conf.eth0.send_redirects", "0")];
+        let sysctls = sysctls.map(|(name, value)| json!({"name": format!("net.ipv4.{name}"), "value": value}));
+        let container =
+            json!({"args": ["cnf", "/secret"], "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}});
+        edge.deploy_cnf(1, &container, &json!({"securityContext": {"sysctls": sysctls}}));
         edge
+    }
+
+    /// Gives the node the release's image and command, and the lab's image.
+    pub(super) fn on(node: Node) -> Self {
+        node.load_release();
+        Self { chart: released(".tgz"), node }
     }
 
     /// The application `web` selects `app=web` everywhere.
@@ -93,29 +108,31 @@ impl Edge {
         let _ = until_it("the webhook answers", create, Result::is_ok);
     }
 
-    fn deploy_cnf(&self) {
+    /// The two patches are merged into its container and its pod's spec. The pod has the node's files at /node.
+    pub(super) fn deploy_cnf(&self, replicas: u32, container_patch: &Value, pod_patch: &Value) {
         let certificate = Certificate::issue("*.default.pod.cluster.local");
         let files = json!({"ca.crt": certificate.ca, "tls.crt": certificate.leaf, "tls.key": certificate.key, "password": "root1"});
         self.post("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "cnf1"}, "stringData": files}));
         let purpose = json!({"sdewanPurpose": "cnf1"});
         let labels = json!({"sdewanPurpose": "cnf1", "cnf-account-secret": "cnf1", "cnf-cert-secret": "cnf1"});
-        let sysctls = [("ip_forward", "1"), ("conf.all.send_redirects", "0"), ("conf.eth0.send_redirects", "0")];
-        let spec = json!({
-            "securityContext": {"sysctls": sysctls.map(|(name, value)| json!({"name": format!("net.ipv4.{name}"), "value": value}))},
-            "volumes": [{"name": "secret", "secret": {"secretName": "cnf1"}}],
-            "containers": [{
-                "name": "cnf", "image": LAB_IMAGE, "args": ["cnf", "/secret"],
-                "volumeMounts": [{"name": "secret", "mountPath": "/secret"}],
-                "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}},
-                "readinessProbe": {"tcpSocket": {"port": 443}, "periodSeconds": 1},
-            }],
+        let mut container = json!({
+            "name": "cnf", "image": LAB_IMAGE,
+            "volumeMounts": [{"name": "secret", "mountPath": "/secret"}, {"name": "node", "mountPath": "/node"}],
+            "readinessProbe": {"tcpSocket": {"port": 443}, "periodSeconds": 1},
+        });
+        json_patch::merge(&mut container, container_patch);
+        let mut spec = json!({
+            "volumes": [{"name": "secret", "secret": {"secretName": "cnf1"}}, {"name": "node", "hostPath": {"path": self.file("")}}],
+            "containers": [container],
             // It ignores SIGTERM, and so forwards until the node's route has moved on.
             "terminationGracePeriodSeconds": 5,
         });
+        json_patch::merge(&mut spec, pod_patch);
         let template = json!({"metadata": {"labels": labels}, "spec": spec});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": purpose}, "template": template});
         self.post(
             "/apis/apps/v1/namespaces/default/deployments",
-            json!({"metadata": {"name": "cnf1", "labels": purpose}, "spec": {"selector": {"matchLabels": purpose}, "template": template}}),
+            json!({"metadata": {"name": "cnf1", "labels": purpose}, "spec": spec}),
         );
     }
 

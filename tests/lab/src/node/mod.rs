@@ -3,8 +3,12 @@
 //! It needs root, and has no link to the outside. `run.sh` removes it when this process ends, however that comes.
 
 mod edge;
+pub mod far_end;
+mod flow;
 pub mod image;
+mod inside;
 pub mod traffic;
+mod two_nodes;
 
 use std::{
     env, fs,
@@ -14,8 +18,11 @@ use std::{
 };
 
 pub use edge::{APPLICATIONS, CNF_PODS, Edge, WAIT, released};
+pub use flow::{Flow, Tally};
+pub use inside::{Answer, Inside};
 use reqwest::Method;
 use serde_json::{Value, json};
+pub use two_nodes::{BRANCH, CLUSTER_RANGES, NODES, Pod, TwoNodes};
 
 use crate::{
     Program, Ran, block_on,
@@ -25,6 +32,7 @@ use crate::{
 };
 
 const ADDRESS: &str = "192.0.2.1";
+const PAUSE_IMAGE: &str = "localhost/pause:1";
 const KUBERNETES: [&str; 8] =
     ["etcd", "helm", "kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubectl", "kubelet"];
 
@@ -32,6 +40,7 @@ pub struct Node {
     script: Child,
     /// Of its first process.
     pid: u32,
+    name: &'static str,
     folder: PathBuf,
     client: reqwest::Client,
 }
@@ -45,16 +54,40 @@ pub fn lock() -> fs::File {
 }
 
 impl Node {
+    /// One node, whose pods share a bridge and are not masqueraded.
     pub fn start() -> Self {
+        // The addresses above the range are for the far ends.
+        let addresses = json!({"type": "host-local", "subnet": "10.244.0.0/24", "rangeEnd": "10.244.0.250"});
+        Self::start_with(&json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipam": addresses}))
+    }
+
+    fn start_with(network_plugin: &Value) -> Self {
+        TwoNodes::stop_kept();
+        let node = Self::launch(network_plugin, None);
+        node.comes_up();
+        node.namespace("default", json!({}));
+        node
+    }
+
+    /// Starts the node's processes. A node that joins `first` waits for a link to it.
+    fn launch(network_plugin: &Value, first: Option<&Self>) -> Self {
         let is_root = Program::new("id").run(&["-u"]).succeeds().trim() == "0";
         let has = |program| Program::new("sh").run(&["-c", &format!("command -v {program}")]).success;
         assert!(is_root && has("ip") && has("iptables"), "the node needs root, and the packages iproute2 and iptables");
         let folder = crate::target_folder().join(format!("labs/node-{:08x}", fastrand::u32(..)));
-        write_files(&folder);
+        write_files(&folder, network_plugin);
+        let (name, number, output) = match first {
+            None => (NODES[0], "1", Stdio::from(lock())),
+            Some(first) => {
+                fs::copy(first.file("apiserver.crt"), folder.join("apiserver.crt")).unwrap();
+                (NODES[1], "2", Stdio::null())
+            }
+        };
         let mut command = Command::new("sh");
         command.arg("run.sh").current_dir(&folder).env_clear().envs(environment(&folder));
+        command.env("NODE_NAME", name).env("NODE_NUMBER", number);
         // The script inherits the lock, and has a process group of its own, so that Ctrl-C lets it clean up.
-        let mut script = command.stdin(Stdio::piped()).stdout(lock()).process_group(0).spawn().unwrap();
+        let mut script = command.stdin(Stdio::piped()).stdout(output).process_group(0).spawn().unwrap();
         let read_pid = || {
             assert!(script.try_wait().unwrap().is_none(), "the node's namespaces could not be set up");
             fs::read_to_string(folder.join("pid")).ok()?.trim().parse::<u32>().ok()
@@ -62,17 +95,26 @@ impl Node {
         let pid = until_it("the node has a first process", read_pid, Option::is_some).unwrap();
         let socket = format!("/proc/{pid}/root/run/api.sock");
         let client = crate::http_client(None).unix_socket(socket).build().unwrap();
-        let node = Self { script, pid, folder, client };
+        let node = Self { script, pid, name, folder, client };
+        // By then it has its own /run, so no call reaches a socket of the machine's.
+        until("the node has a network", || node.run("ip", &["link", "show", "node0"]).success);
+        node
+    }
 
-        until("the API server is ready", || node.get("/version").is_some());
-        node.add_image("localhost/pause:1", &[(&busybox(), "busybox")], &["/busybox", "sleep", "9999999"]);
+    fn comes_up(&self) {
+        until("the API server is ready", || self.get("/version").is_some());
+        until("the runtime is ready", || self.run("ctr", &["version"]).success);
+        self.add_image(PAUSE_IMAGE, &[(&busybox(), "busybox")], &["/busybox", "sleep", "9999999"]);
         until("the node takes pods", || {
-            node.get("/api/v1/nodes/node")
+            self.get(&format!("/api/v1/nodes/{}", self.name))
                 .is_some_and(|it| has_condition(&it, "Ready") && it["spec"]["taints"].is_null())
         });
-        until("Services are routed", || node.run("iptables-save", &[]).stdout.contains("KUBE-SVC"));
-        node.namespace("default", json!({}));
-        node
+        until("Services are routed", || self.run("iptables-save", &[]).stdout.contains("KUBE-SVC"));
+    }
+
+    /// The node's own network namespace.
+    pub fn network(&self) -> Inside {
+        Inside::at(format!("/proc/{}/ns/net", self.pid))
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -157,13 +199,17 @@ impl Node {
     pub fn describe(&self) -> String {
         let script = "exec 2>&1; tail -n 8 /var/log/kubelet.log /var/log/containerd.log /var/log/kube-proxy.log
             kubectl get pods,sdewanapplications -A -o wide; kubectl events -A --types=Warning | tail -n 20
-            kubectl logs -n sdewan-system -l app.kubernetes.io/name=sdewan-sync --tail=30";
+            kubectl logs -n sdewan-system -l app.kubernetes.io/name=sdewan-sync --tail=30
+            kubectl logs -l sdewanPurpose --tail=8 --prefix
+            kubectl logs -n sdewan-system -l app.kubernetes.io/component=agent --tail=30 --prefix
+            kubectl get -n sdewan-system sdewannodes -o jsonpath='{.items[*].status}'";
         self.run("sh", &["-c", script]).stdout
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
+        // Of two nodes the second goes first, and must describe the cluster while its pods' logs are there.
         if std::thread::panicking() {
             eprintln!("{}", self.describe());
         }
@@ -195,7 +241,7 @@ fn environment(folder: &Path) -> [(&'static str, String); 3] {
     ]
 }
 
-fn write_files(folder: &Path) {
+fn write_files(folder: &Path, network_plugin: &Value) {
     let runtime = [("containerd", "usr/bin"), ("runc", "usr/sbin")];
     let runtime =
         runtime.into_iter().flat_map(|(package, path)| fs::read_dir(debian_package(package).join(path)).unwrap());
@@ -211,21 +257,18 @@ fn write_files(folder: &Path) {
         r#"version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt"]
         [plugins."io.containerd.grpc.v1.cri"]
-        sandbox_image = "localhost/pause:1"
+        sandbox_image = "{PAUSE_IMAGE}"
         restrict_oom_score_adj = true
         disable_apparmor = true
         cni = {{ bin_dir = {plugins:?}, conf_dir = {folder:?} }}"#
     );
-    // The addresses above the range are for the far ends.
-    let addresses = json!({"type": "host-local", "subnet": "10.244.0.0/24", "rangeEnd": "10.244.0.250"});
-    let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipam": addresses});
     let accounts = rcgen::KeyPair::generate().unwrap();
     for (name, content) in [
         ("run.sh", include_str!("run.sh")),
         ("init.sh", include_str!("init.sh")),
         ("kubelet.yaml", include_str!("kubelet.yaml")),
         ("containerd.toml", &containerd),
-        ("pods.conflist", &json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}).to_string()),
+        ("pods.conflist", &json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [network_plugin]}).to_string()),
         ("accounts.key", &accounts.serialize_pem()),
         ("accounts.pub", &accounts.public_key_pem()),
         ("tokens.csv", &format!("{ADMIN_TOKEN},admin,1,system:masters\n")),

@@ -2,6 +2,7 @@
 
 mod cnf;
 mod fault;
+mod router;
 
 use std::{
     io::Write,
@@ -10,7 +11,10 @@ use std::{
     time::Duration,
 };
 
-use lab::node::traffic::{PORT, now};
+use lab::node::{
+    far_end,
+    traffic::{PORT, now},
+};
 
 fn send(pod: &str, count: u32, destinations: &[&str]) {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).unwrap();
@@ -41,9 +45,14 @@ fn main() {
         ["send", pod, count, ref destinations @ ..] => send(pod, count.parse().unwrap(), destinations),
         ["receive", table] => receive(table),
         ["cnf", secret] => cnf::run(Path::new(secret)),
+        ["router", secret, log] => router::run(Path::new(secret), Path::new(log)),
+        ["outside", log] => far_end::run_outside(Path::new(log)),
         ["fault", ref words @ ..] => fault::cause(words),
         _ => {
-            panic!("usage: lab-pod send POD COUNT [DESTINATION...] | receive TABLE | cnf SECRET_FOLDER | fault WORD...")
+            panic!(
+                "usage: lab-pod send POD COUNT [DESTINATION...] | receive TABLE | cnf SECRET_FOLDER | fault WORD... \
+                 | router SECRET_FOLDER LOG | outside LOG"
+            )
         }
     }
 }
