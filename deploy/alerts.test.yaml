@@ -62,6 +62,18 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Some declared routes are not in place. Run `kubectl get sdewanroutes -A -o wide`.
+  - name: A link that stays broken counts
+    interval: 1m
+    input_series:
+      - {series: sdewan_unattached_pods, values: 1 0 2x10}
+    alert_rule_test:
+      - {alertname: SdewanPodsNotAttached, eval_time: 3m, exp_alerts: []}
+      - alertname: SdewanPodsNotAttached
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Some pods have no working link to their CNF. `sdewan-sync check` names them, and the cause.
   - name: A deleted CNF leaves no series of its own
     interval: 1m
     input_series:

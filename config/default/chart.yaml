@@ -46,6 +46,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Attached")].status
+      name: Attached
+      priority: 1
+      type: string
     - jsonPath: .status.traffic
       name: Traffic
       priority: 1
@@ -70,6 +74,13 @@ spec:
                 nullable: true
                 pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                 type: string
+              attach:
+                description: Have the agent link each pod to the CNF, so that its
+                  traffic to the destinations goes by the WAN or nowhere. Needs the
+                  chart value agent.enabled. Left out, the pod's route to the CNF
+                  is yours to make.
+                nullable: true
+                type: boolean
               cnfPort:
                 description: Accepted and kept for existing manifests. It has no effect.
                 nullable: true
@@ -85,7 +96,7 @@ spec:
               destinations:
                 description: IPv4 ranges or addresses, such as 10.20.0.0/16. Only
                   traffic to these is steered. Left out, all traffic is. One to 64;
-                  each costs a rule for every pod.
+                  without attach, each costs a rule for every pod.
                 items:
                   maxLength: 253
                   type: string
@@ -306,6 +317,42 @@ spec:
                       rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
                 x-kubernetes-map-type: atomic
+              ports:
+                description: With attach, only traffic to these ports enters the link.
+                  Left out, every protocol and port does. At most 16.
+                items:
+                  properties:
+                    endPort:
+                      description: The last of a range that starts at port.
+                      format: int64
+                      maximum: 65535
+                      minimum: 1
+                      nullable: true
+                      type: integer
+                    port:
+                      description: The destination port's number. Left out, it is
+                        every port of the protocol.
+                      format: int64
+                      maximum: 65535
+                      minimum: 1
+                      nullable: true
+                      type: integer
+                    protocol:
+                      description: TCP, which is the default, UDP or SCTP.
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: endPort needs a port, and must not be below it
+                    rule: '!has(self.endPort) || (has(self.port) && self.endPort >=
+                      self.port)'
+                maxItems: 16
+                nullable: true
+                type: array
               routingTable:
                 description: The CNF's routing table for this traffic, 40 if left
                   out. It must be one of the controller's --routing-tables.
@@ -323,6 +370,14 @@ spec:
             - message: set appNamespace or namespaceSelector, not both
               rule: '!has(self.namespaceSelector) || !has(self.appNamespace) || size(self.appNamespace)
                 == 0'
+            - message: 'set attach or network, not both: a link starts from the pod''s
+                primary address'
+              rule: '!has(self.attach) || !self.attach || !has(self.network) || size(self.network)
+                == 0'
+            - message: 'ports needs attach: true, since the CNF''s rules cannot match
+                a port'
+              rule: '!has(self.ports) || size(self.ports) == 0 || (has(self.attach)
+                && self.attach)'
           status:
             default:
               observedGeneration: -1
@@ -351,7 +406,8 @@ spec:
               conditions:
                 description: 'First `Ready`, which is `True` exactly when the state
                   is `In Sync`. Then `Routed`: whether every ready replica has routes
-                  for the application''s traffic.'
+                  for the application''s traffic. With spec.attach, then `Attached`:
+                  whether probes come back through every member''s link.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -421,8 +477,8 @@ spec:
                 nullable: true
                 type: integer
               members:
-                description: The members, those not steered first. At most 100 are
-                  listed; memberPods counts them all.
+                description: The members, those not steered or not attached first.
+                  At most 100 are listed; memberPods counts them all.
                 items:
                   properties:
                     addresses:
@@ -430,6 +486,30 @@ spec:
                       items:
                         type: string
                       type: array
+                    link:
+                      description: The pod's link to the CNF, if the application has
+                        spec.attach.
+                      nullable: true
+                      properties:
+                        attached:
+                          description: Whether full-sized probes come back through
+                            it.
+                          type: boolean
+                        message:
+                          description: Why it is not attached, and what to do.
+                          nullable: true
+                          type: string
+                        reason:
+                          description: Why it is not attached, in one word.
+                          nullable: true
+                          type: string
+                        replica:
+                          description: The name of the replica that it leads to.
+                          nullable: true
+                          type: string
+                      required:
+                      - attached
+                      type: object
                     missingOn:
                       description: The replicas that are not known to hold the pod's
                         rules.
@@ -497,6 +577,13 @@ spec:
                         type: array
                       secondaryCidrs:
                         description: --secondary-cidrs.
+                        items:
+                          type: string
+                        type: array
+                      unlinked:
+                        description: 'The ranges that never enter a link: --cluster-cidrs,
+                          the API server''s addresses, and link-local and multicast
+                          ones.'
                         items:
                           type: string
                         type: array

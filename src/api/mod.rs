@@ -1,6 +1,5 @@
 //! Our resources, and the names that users' manifests rely on. Uses `model`.
 
-#[allow(dead_code, reason = "the agent and the controller that use it are not here yet")]
 pub mod node;
 mod parse;
 mod route;
@@ -12,8 +11,8 @@ use kube::CustomResourceExt;
 pub use route::{DEVICE, RouteOnReplica, RouteSpec, RouteStatus, SdewanRoute};
 pub use spec::{LABEL_KEY, LabelSelector, NETWORK, SdewanApplication, Spec};
 pub use status::{
-    Condition, ExcludedPod, Flags, LISTED_PODS, LISTED_RULES, Member, Note, OtherRecord, ReplicaState, ReplicaStatus,
-    State, Status, StatusPolicy, TableRoutes,
+    Condition, ExcludedPod, Flags, LISTED_PODS, LISTED_RULES, Member, MemberLink, Note, OtherRecord, ReplicaState,
+    ReplicaStatus, State, Status, StatusPolicy, TableRoutes,
 };
 
 pub use crate::text::object_name;

@@ -4,9 +4,12 @@ use std::{net::Ipv4Addr, slice, sync::Arc};
 
 use ipnet::Ipv4Net;
 
-use super::{LabelSelector, Spec, spec::MOST_RANGES};
+use super::{
+    LabelSelector, Spec,
+    spec::{MOST_PORTS, MOST_RANGES, Port},
+};
 use crate::{
-    model::{self, Problem, Reason, Requirement, Scope, Selector, Table, Traffic},
+    model::{self, Attach, Ports, Problem, Reason, Requirement, Scope, Selector, Table, Traffic},
     text::{excerpt, joined, some_of},
 };
 
@@ -67,6 +70,24 @@ impl LabelSelector {
     }
 }
 
+impl Port {
+    fn parse(&self) -> Result<Ports, &'static str> {
+        let protocol = self.protocol.as_deref().unwrap_or("TCP").parse();
+        let protocol = protocol.map_err(|_| "spec.ports takes the protocols TCP, UDP and SCTP.")?;
+        let number = |number: i64| u16::try_from(number).ok().filter(|number| Ports::ALL.contains(number));
+        let numbers = match (self.port, self.end_port) {
+            (None, None) => Some(Ports::ALL),
+            (None, Some(_)) => None,
+            (Some(first), last) => number(first).zip(number(last.unwrap_or(first))).map(|(first, last)| first..=last),
+        };
+        let numbers = numbers.filter(|numbers| !numbers.is_empty());
+        Ok(Ports {
+            protocol,
+            numbers: numbers.ok_or("spec.ports takes a port from 1 to 65535, and an endPort that is not below it.")?,
+        })
+    }
+}
+
 impl Spec {
     pub fn parse(&self) -> model::Spec {
         model::Spec {
@@ -115,6 +136,10 @@ impl Spec {
                 _ => faults.push(format!("spec.routingTable is {number}, which is no table for an uplink.")),
             }
         }
+        match self.attach() {
+            Ok(attach) => traffic.attach = attach,
+            Err(fault) => faults.push(fault),
+        }
         if !faults.is_empty() {
             return Err(invalid(faults.join(" ")));
         }
@@ -124,6 +149,21 @@ impl Spec {
             Err(invalid("spec.excludedDestinations covers all of the destinations. Narrow it."))
         } else {
             Ok(traffic)
+        }
+    }
+
+    fn attach(&self) -> Result<Option<Attach>, String> {
+        let ports = self.ports.as_deref().unwrap_or_default();
+        match self.attach {
+            Some(true) if given(&self.network).is_some() => {
+                Err("Set spec.attach or spec.network, not both: a link starts from the pod's primary address.".into())
+            }
+            Some(true) if ports.len() > MOST_PORTS => {
+                Err(format!("spec.ports has over {MOST_PORTS} entries. Use endPort."))
+            }
+            Some(true) => Ok(Some(Attach { ports: ports.iter().map(Port::parse).collect::<Result<_, _>>()? })),
+            _ if ports.is_empty() => Ok(None),
+            _ => Err("spec.ports needs attach: true, since the CNF's rules cannot match a port.".into()),
         }
     }
 
@@ -154,7 +194,7 @@ impl Spec {
             (None, Some(_)) => "spec.cnfPort has",
             (None, None) => return None,
         };
-        Some(format!("{fields} no effect: traffic is steered whatever its port."))
+        Some(format!("{fields} no effect. To steer only some ports, use spec.attach and spec.ports."))
     }
 }
 
@@ -175,6 +215,9 @@ mod tests {
         assert_eq!(traffic(spec.clone()).unwrap(), "10.9.0.0/16, 192.0.2.1/32 by table 40");
         assert!(serde_json::from_value::<Spec>(spec).unwrap().parse().advice.unwrap().contains("read as 10.9.0.0/16"));
         assert_eq!(traffic(json!({"routingTable": 2})).unwrap(), "everywhere by table 2");
+        let ports = json!([{"port": 80}, {"protocol": "UDP"}, {"protocol": "SCTP", "port": 5432, "endPort": 5439}]);
+        let attached = traffic(json!({"attach": true, "ports": ports})).unwrap();
+        assert_eq!(attached, "everywhere by table 40, attached for TCP 80, UDP, SCTP 5432-5439");
     }
 
     #[test]
@@ -204,6 +247,13 @@ mod tests {
             (json!({"excludedDestinations": ["10/8"]}), "excludedDestinations"),
             (json!({"routingTable": 254}), "routingTable"),
             (json!({"routingTable": -1}), "routingTable"),
+            (json!({"attach": true, "network": "lan"}), "spec.attach"),
+            (json!({"attach": false, "ports": [{"port": 80}]}), "spec.ports needs"),
+            (json!({"attach": true, "ports": [{"port": 0}]}), "spec.ports"),
+            (json!({"attach": true, "ports": [{"endPort": 80}]}), "spec.ports"),
+            (json!({"attach": true, "ports": [{"port": 81, "endPort": 80}]}), "spec.ports"),
+            (json!({"attach": true, "ports": [{"protocol": "ICMP"}]}), "spec.ports"),
+            (json!({"attach": true, "ports": vec![json!({"port": 80}); MOST_PORTS + 1]}), "spec.ports"),
         ] {
             assert!(traffic(spec).unwrap_err().contains(field), "{field}");
         }

@@ -15,6 +15,7 @@ pub(super) const ADDRESS: &str =
     r"((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])";
 /// In each of the two lists. A range costs one rule for every pod.
 pub const MOST_RANGES: usize = 64;
+pub const MOST_PORTS: usize = 16;
 
 /// Which pods belong to the application, and which CNF steers them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -31,6 +32,7 @@ pub const MOST_RANGES: usize = 64;
     printcolumn = r#"{"name": "Pods", "type": "string", "jsonPath": ".status.livePods", "description": "Steered of selected, without finished pods"}"#,
     printcolumn = r#"{"name": "Routed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Routed\")].status", "description": "Whether its traffic has routes"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Attached", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Attached\")].status", "priority": 1}"#,
     printcolumn = r#"{"name": "Traffic", "type": "string", "jsonPath": ".status.traffic", "priority": 1}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
 )]
@@ -38,6 +40,12 @@ pub const MOST_RANGES: usize = 64;
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.namespaceSelector) || !has(self.appNamespace) || size(self.appNamespace) == 0",
     "message": "set appNamespace or namespaceSelector, not both",
+}, {
+    "rule": "!has(self.attach) || !self.attach || !has(self.network) || size(self.network) == 0",
+    "message": "set attach or network, not both: a link starts from the pod's primary address",
+}, {
+    "rule": "!has(self.ports) || size(self.ports) == 0 || (has(self.attach) && self.attach)",
+    "message": "ports needs attach: true, since the CNF's rules cannot match a port",
 }]))]
 pub struct Spec {
     /// The application's pods, by label. `{}` selects every pod. Left out, it selects none and status says so.
@@ -63,7 +71,7 @@ pub struct Spec {
     #[schemars(length(max = 317), pattern(NETWORK))]
     pub network: Option<String>,
 
-    /// IPv4 ranges or addresses, such as 10.20.0.0/16. Only traffic to these is steered. Left out, all traffic is. One to 64; each costs a rule for every pod.
+    /// IPv4 ranges or addresses, such as 10.20.0.0/16. Only traffic to these is steered. Left out, all traffic is. One to 64; without attach, each costs a rule for every pod.
     #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MOST_RANGES), extend("items" = range_schema()))]
     pub destinations: Option<Vec<String>>,
@@ -78,6 +86,15 @@ pub struct Spec {
     #[schemars(range(min = 1, max = 4294967295i64))]
     pub routing_table: Option<i64>,
 
+    /// Have the agent link each pod to the CNF, so that its traffic to the destinations goes by the WAN or nowhere. Needs the chart value agent.enabled. Left out, the pod's route to the CNF is yours to make.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attach: Option<bool>,
+
+    /// With attach, only traffic to these ports enters the link. Left out, every protocol and port does. At most 16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MOST_PORTS))]
+    pub ports: Option<Vec<Port>>,
+
     /// The nodes whose pods are selected, by label. Left out, it is every node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
@@ -89,6 +106,29 @@ pub struct Spec {
     /// Accepted and kept for existing manifests. It has no effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cnf_port: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.endPort) || (has(self.port) && self.endPort >= self.port)",
+    "message": "endPort needs a port, and must not be below it",
+}]))]
+pub struct Port {
+    /// TCP, which is the default, UDP or SCTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["TCP", "UDP", "SCTP"]))]
+    pub protocol: Option<String>,
+
+    /// The destination port's number. Left out, it is every port of the protocol.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i64>,
+
+    /// The last of a range that starts at port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub end_port: Option<i64>,
 }
 
 /// A rule in place of a pattern, since the API server would show the pattern to someone who wrote an IPv6 range or a name.

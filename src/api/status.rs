@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Application, CrossNamespace, NextHop, Policy, Reason, Reported, RouteTable, Table},
+    model::{Application, CrossNamespace, NextHop, Policy, Ranges, Reason, Reported, RouteTable, Table},
     text::excerpt,
 };
 
@@ -44,7 +44,7 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub applied_time: Option<String>,
-    /// First `Ready`, which is `True` exactly when the state is `In Sync`. Then `Routed`: whether every ready replica has routes for the application's traffic.
+    /// First `Ready`, which is `True` exactly when the state is `In Sync`. Then `Routed`: whether every ready replica has routes for the application's traffic. With spec.attach, then `Attached`: whether probes come back through every member's link.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -75,7 +75,7 @@ pub struct Status {
     /// How many members are known to have their rules on every ready replica.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steered_pods: Option<i64>,
-    /// The members, those not steered first. At most 100 are listed; memberPods counts them all.
+    /// The members, those not steered or not attached first. At most 100 are listed; memberPods counts them all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Member>,
     /// Selected pods that cannot be steered, and why. At most 100 are listed.
@@ -98,6 +98,10 @@ impl Status {
         self.conditions.iter().find(|condition| condition.kind == "Routed")
     }
 
+    pub fn attached(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == "Attached")
+    }
+
     /// Whether the controller had seen the application as it is now, when it wrote this.
     pub fn describes(&self, application: &Application) -> bool {
         let is_same_purpose = self.purpose.is_none() || self.purpose.as_deref() == application.purpose();
@@ -114,7 +118,8 @@ impl Status {
             applied_generation: self.applied_generation,
             applied_time: self.applied_time.clone(),
             selects_pods: self.selected_pods > Some(0),
-            transitions: [self.ready(), self.routed()].map(|it| Some((it?.holds(), it?.last_transition_time.clone()))),
+            transitions: [self.ready(), self.routed(), self.attached()]
+                .map(|it| Some((it?.holds(), it?.last_transition_time.clone()))),
         }
     }
 }
@@ -190,6 +195,24 @@ pub struct Member {
     /// The replicas that are not known to hold the pod's rules.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_on: Vec<String>,
+    /// The pod's link to the CNF, if the application has spec.attach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<MemberLink>,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
+pub struct MemberLink {
+    /// Whether full-sized probes come back through it.
+    pub attached: bool,
+    /// The name of the replica that it leads to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
+    /// Why it is not attached, in one word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Why it is not attached, and what to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
@@ -361,16 +384,25 @@ pub struct Flags {
     secondary_cidrs: Vec<Ipv4Net>,
     /// --routing-tables.
     routing_tables: Vec<i64>,
+    /// The ranges that never enter a link: --cluster-cidrs, the API server's addresses, and link-local and multicast ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    unlinked: Vec<Ipv4Net>,
 }
 
 impl Flags {
-    pub fn new(policy: &Policy) -> Self {
+    pub fn new(policy: &Policy, unlinked: &[Ipv4Net]) -> Self {
         Self {
+            unlinked: unlinked.to_vec(),
             cross_namespace: policy.cross_namespace,
             cnf_namespaces: policy.cnf_namespaces.clone(),
             secondary_cidrs: policy.secondary_cidrs.clone(),
             routing_tables: policy.routing_tables.iter().map(|table| table.0.into()).collect(),
         }
+    }
+
+    pub fn unlinked(&self) -> Ranges {
+        self.unlinked.iter().copied().collect()
     }
 
     pub fn policy(&self) -> Policy {

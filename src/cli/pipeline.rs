@@ -13,14 +13,14 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{info, warn};
 
 use crate::{
-    cluster::{self, Sight, secrets},
+    cluster::{self, LinkEvent, Sight, secrets},
     cnf::Dialling,
     go_ahead::CurrentSigner,
     index::{Index, Mode, Policy},
     inject::{Call, Calls},
     model::{Event, Freezes, Gauge, Holding, Identity, Leadership, MembershipChange},
     replica::{Environment, Replicas, Settings},
-    report::{self, Facts, Writer},
+    report::{self, Facts, Links, Writer},
     text::{joined, some_of},
 };
 
@@ -33,10 +33,20 @@ const WAKING: Duration = Duration::from_secs(1);
 
 type Scrape = oneshot::Sender<Vec<Gauge>>;
 
+pub struct Setup {
+    pub policy: Policy,
+    pub mode: Mode,
+    pub settings: Settings,
+    pub dialling: Dialling,
+    pub links: Links,
+}
+
 pub struct Pipeline {
     events: mpsc::Receiver<Event>,
     index: Index,
     replicas: Replicas,
+    links: Links,
+    link_events: mpsc::Receiver<LinkEvent>,
     /// Only the controller proper writes status.
     writer: Option<Writer>,
     leadership: Leadership,
@@ -48,18 +58,17 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn start(
-        client: &Client,
-        pinger: Client,
-        policy: Policy,
-        mode: Mode,
-        settings: Settings,
-        dialling: Dialling,
-        leadership: Leadership,
-    ) -> Self {
+    pub fn start(client: &Client, pinger: Client, setup: Setup, leadership: Leadership) -> Self {
+        let Setup { policy, mode, settings, dialling, links } = setup;
+        let (link_feed, link_events) = mpsc::channel(QUEUED_EVENTS);
         let (feed, events) = mpsc::channel(QUEUED_EVENTS);
         let reads_networks = !policy.secondary_cidrs.is_empty();
-        let options = cluster::Options { pinger, reads_networks, accepts_deleting_crd: mode == Mode::Release };
+        let options = cluster::Options {
+            pinger,
+            reads_networks,
+            links: links.namespace().map(|namespace| (namespace.into(), link_feed)),
+            accepts_deleting_crd: mode == Mode::Release,
+        };
         let (told, sight) = watch::channel(Sight::default());
         tokio::spawn(cluster::follow(client.clone(), options, feed, told));
         let for_secrets = client.clone();
@@ -71,6 +80,8 @@ impl Pipeline {
             events,
             index: Index::new(policy, mode),
             replicas: Replicas::new(Environment { settings, dialling, leadership: leadership.clone(), read_secrets }),
+            links,
+            link_events,
             writer: (mode == Mode::Run).then(|| Writer::new(client.clone())),
             leadership,
             scrapes: mpsc::channel(1).1,
@@ -104,7 +115,7 @@ impl Pipeline {
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        Facts { state: self.index.state(), reports: self.replicas.reports() }
+        Facts { state: self.index.state(), reports: self.replicas.reports(), links: &self.links }
     }
 
     pub fn is_settled(&self, replica: &Identity) -> bool {
@@ -119,6 +130,7 @@ impl Pipeline {
             if self.leadership.is_stopping() && !self.replicas.is_writing() {
                 return false;
             }
+            let links_due = self.refresh_links();
             let writer = async { Some(self.writer.as_mut()?.wake().await) };
             let webhook = async { self.webhook.as_mut()?.calls.recv().await };
             tokio::select! {
@@ -128,6 +140,8 @@ impl Pipeline {
                     self.replicas.advance(wake, self.index.state());
                 }
                 Some(wake) = writer => self.notice_freeze().write(wake),
+                Some(event) = self.link_events.recv() => self.links.note_event(event),
+                () = tokio::time::sleep_until(links_due.unwrap_or_else(Instant::now).into()), if links_due.is_some() => {}
                 Some(call) = webhook => self.answer_webhook(call),
                 () = self.leadership.changed() => {
                     self.notice_freeze();
@@ -147,6 +161,7 @@ impl Pipeline {
     fn apply(&mut self, event: Event) {
         let change = self.index.apply(event);
         self.replicas.follow(&change, self.index.state());
+        self.links.note_change(&change, self.index.state());
         self.writer.iter_mut().for_each(|writer| writer.note_change(&change, self.index.state()));
         if change.scopes
             && let Some(webhook) = &self.webhook
@@ -172,7 +187,8 @@ impl Pipeline {
     fn write(&mut self, wake: report::Wake) {
         let Some(writer) = &mut self.writer else { return };
         writer.set_term(self.leadership.term(), self.index.state());
-        writer.advance(wake, &Facts { state: self.index.state(), reports: self.replicas.reports() });
+        writer
+            .advance(wake, &Facts { state: self.index.state(), reports: self.replicas.reports(), links: &self.links });
     }
 
     fn pass_on_news(&mut self) {
@@ -180,9 +196,27 @@ impl Pipeline {
         let Some(writer) = &mut self.writer else { return };
         writer.set_term(self.leadership.term(), state);
         if !news.is_empty() {
-            let facts = Facts { state, reports: self.replicas.reports() };
+            self.links.note_news();
+            let facts = Facts { state, reports: self.replicas.reports(), links: &self.links };
             news.into_iter().for_each(|(replica, news)| writer.note_news(&replica, news, &facts));
         }
+    }
+
+    /// Returns when to call it again, if that is needed.
+    fn refresh_links(&mut self) -> Option<Instant> {
+        if self.leadership.term().is_none() || !self.has_listed() {
+            self.links.stand_by();
+            return None;
+        }
+        let (due, began) = (self.links.due_at()?, Instant::now());
+        if due > began {
+            return Some(due);
+        }
+        let outlook = self.links.look(&self.facts());
+        let news = self.links.adopt(outlook, self.index.state(), began);
+        let facts = Facts { state: self.index.state(), reports: self.replicas.reports(), links: &self.links };
+        self.writer.as_mut()?.note_links(&news, &facts);
+        None
     }
 
     /// Call before acting on anything: what was decided before a freeze may be long out of date.

@@ -9,9 +9,13 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tracing::{level_filters::LevelFilter, warn};
 
-use super::{pipeline::Pipeline, say, sites::OneSite};
+use super::{
+    pipeline::{Pipeline, Setup},
+    say,
+    sites::OneSite,
+};
 use crate::{
-    api,
+    api::{self, node::SdewanNode},
     cluster::{
         client, crd, lease,
         slim::{self, Ours},
@@ -23,7 +27,7 @@ use crate::{
     model::{CrdState, Key, Kind, LeadershipSource},
     observe::logging,
     replica::Settings,
-    report::{self, requests},
+    report::{self, Links, requests},
     text::{counted, joined},
 };
 
@@ -104,6 +108,7 @@ impl Args {
             + routes.free(&client, keep_rules, &left, &mut faults).await;
         say(&format!("{released} released"));
         if !keep_waiting {
+            warn_of_links(&client).await;
             release_webhook(&client, &webhook, &mut faults).await;
             release_pods(&client, &mut faults).await?;
         }
@@ -123,15 +128,14 @@ impl Args {
             dry_run: false,
             counters: Arc::default(),
         };
-        let mut pipeline = Pipeline::start(
-            client,
-            client.clone(),
-            self.policy,
-            Mode::Release,
+        let setup = Setup {
+            policy: self.policy,
+            mode: Mode::Release,
             settings,
-            self.dialling,
-            source.subscribe(),
-        );
+            dialling: self.dialling,
+            links: Links::default(),
+        };
+        let mut pipeline = Pipeline::start(client, client.clone(), setup, source.subscribe());
         let listing = timeout(self.timeout, pipeline.run_until(Pipeline::has_listed)).await;
         listing.map_err(|_| anyhow!("the cluster cannot be listed; see above"))?;
         source.grant(None);
@@ -310,6 +314,21 @@ async fn free<K: Ours>(
         if let Some(error) = outcome.err().filter(|error| !matches!(client::status_code(error), Some(404 | 409))) {
             return Err(client::describe(&error));
         }
+    }
+}
+
+/// A link outlives the controller, and drops its traffic once its replica has lost the pod's rule or has gone.
+async fn warn_of_links(client: &Client) {
+    let linked =
+        list(client, |node: SdewanNode| Some((slim::key(&node), node.spec.pods.len())).filter(|it| it.1 > 0)).await;
+    let linked = linked.unwrap_or_default();
+    if let Some((node, _)) = linked.first() {
+        warn!(
+            "the links of {} stay, and will drop their traffic. While the agents still run, end them with `kubectl \
+             delete sdewannodes --all --namespace {}` and wait 15 s; or else restart those pods",
+            counted(linked.iter().map(|(_, pods)| pods).sum(), "pod"),
+            node.namespace()
+        );
     }
 }
 

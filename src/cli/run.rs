@@ -10,7 +10,7 @@ use tokio::{
 };
 use tracing::{info, level_filters::LevelFilter};
 
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, Setup};
 use crate::{
     cluster::{
         client,
@@ -25,6 +25,7 @@ use crate::{
         logging,
     },
     replica::Settings,
+    report::{LinkOptions, Links},
 };
 
 #[derive(clap::Args)]
@@ -46,7 +47,7 @@ pub struct Args {
     #[arg(value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     leader_elect: bool,
 
-    /// The Lease's namespace [default: the pod's, or the kubeconfig context's]
+    /// The namespace of the Lease and of the agents [default: the pod's, or the kubeconfig context's]
     #[arg(long, value_name = "NAMESPACE", value_parser = crate::api::object_name)]
     leader_election_namespace: Option<String>,
 
@@ -80,6 +81,9 @@ pub struct Args {
 
     #[command(flatten)]
     dialling: Dialling,
+
+    #[command(flatten)]
+    links: LinkOptions,
 
     #[command(flatten)]
     webhook: inject::Options,
@@ -124,15 +128,16 @@ impl Args {
         };
         let mode = if dry_run { Mode::DryRun } else { Mode::Run };
         let pinger = client::connect().await?;
-        let mut pipeline =
-            Pipeline::start(&client, pinger, self.policy, mode, settings, self.dialling, source.subscribe());
+        let namespace = self.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());
+        let links = if dry_run { Links::default() } else { Links::new(self.links, namespace) };
+        let setup = Setup { policy: self.policy, mode, settings, dialling: self.dialling, links };
+        let mut pipeline = Pipeline::start(&client, pinger, setup, source.subscribe());
         pipeline.answer(scrape_requests);
         if let Some((webhook, calls)) = webhook.as_ref().zip(calls) {
             pipeline.serve_webhook(calls, webhook.signer(), holds_selected_pods);
         }
         info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");
 
-        let namespace = self.leader_election_namespace.as_deref().unwrap_or(client.default_namespace());
         let mut election =
             (self.leader_elect && !dry_run).then(|| Election::new(client.clone(), namespace, pipeline.sight()));
         let work = async {

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, watch::Sender};
 
 use super::{
     label_keys::LabelKeys,
+    links::{self, LinkEvent},
     resources,
     sight::{Lag, Sight},
     slim,
@@ -40,6 +41,8 @@ pub struct Options {
     /// A client for the probe alone.
     pub pinger: Client,
     pub reads_networks: bool,
+    /// Where the agents' objects are, and whom to tell of them. Nothing, if there is no agent.
+    pub links: Option<(String, mpsc::Sender<LinkEvent>)>,
     /// For `release`, which clears away the applications that the deletion of a CRD waits for.
     pub accepts_deleting_crd: bool,
 }
@@ -68,8 +71,9 @@ pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event
         feed.until(|needs| first.iter().all(|kind| needs.lag.listed.contains(kind))).await;
         // No replica is called full before its routes are known, unless they cannot be had. Nothing else waits for them.
         let _ = tokio::time::timeout(ROUTES_PATIENCE, feed.until(|needs| needs.has_word_of_routes)).await;
+        let slim_down = if feed.options.links.is_some() { slim::Pod::project_for_links } else { slim::Pod::project };
         let project =
-            |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|pod| pod.project(feed.options.reads_networks)));
+            |key, pod: Option<slim::Pod>| Event::Pod(key, pod.map(|it| slim_down(it, feed.options.reads_networks)));
         feed.watch(&client, Kind::Pods, project).await;
     };
     let nodes = async {
@@ -83,6 +87,10 @@ pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event
             feed.send(Event::Watch(Kind::Nodes, WatchState::Stopped)).await;
         }
     };
+    let links = async {
+        let Some((namespace, events)) = &feed.options.links else { return };
+        links::follow(&client, namespace, &feed.answers, events).await;
+    };
     let probe = probe::run(&client, &feed.options.pinger, &feed.answers);
     tokio::join!(
         resources::follow::<slim::Application>(&client, &feed),
@@ -91,6 +99,7 @@ pub async fn follow(client: Client, options: Options, events: mpsc::Sender<Event
         namespaces,
         pods,
         nodes,
+        links,
         probe,
         feed.tell_blindness()
     );

@@ -7,6 +7,7 @@ mod feed;
 pub mod kubeconfig;
 mod label_keys;
 pub mod lease;
+mod links;
 mod network;
 mod proxy;
 mod resources;
@@ -17,5 +18,6 @@ mod watch;
 
 use feed::{Feed, event};
 pub use feed::{Options, follow};
+pub use links::LinkEvent;
 pub use sight::Sight;
 pub use watch::{client_error, events};

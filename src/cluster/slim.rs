@@ -14,10 +14,10 @@ use serde::{Deserialize, Deserializer, de};
 pub use self::ours::{Application, Ours, Route};
 use super::network;
 use crate::{
-    api::{self, LabelSelector},
+    api::{self, LabelSelector, node},
     model::{
-        self, Attachments, Extras, FillGate, Gate, GateCondition, Identity, Injected, Key, Labels, Life, PackedGate,
-        Replica,
+        self, Attachments, Extras, FillGate, ForLinks, Gate, GateCondition, Identity, Injected, Key, Labels, Life,
+        PackedGate, Replica,
     },
 };
 
@@ -171,6 +171,22 @@ struct ContainerStatus {
 
 impl Pod {
     pub fn project(self, reads_networks: bool) -> model::Pod {
+        self.project_with(reads_networks, ForLinks::default())
+    }
+
+    /// The same, with what the links need.
+    pub fn project_for_links(self, reads_networks: bool) -> model::Pod {
+        let is_terminating = self.metadata.deletion_timestamp.is_some();
+        let is_agent = self.labels().get(node::COMPONENT_LABEL).is_some_and(|it| it == node::AGENT_COMPONENT);
+        let for_links = ForLinks {
+            uid: self.uid().filter(|_| !self.lists_gate(api::STEERED)).map(Into::into),
+            is_terminating,
+            is_ready_agent: is_agent && !is_terminating && self.life().ready,
+        };
+        self.project_with(reads_networks, for_links)
+    }
+
+    fn project_with(self, reads_networks: bool, for_links: ForLinks) -> model::Pod {
         let texts = std::iter::once(&self.status.pod_ip).chain(self.status.pod_ips.iter().map(|entry| &entry.ip));
         let primary = self.status.pod_ip.parse::<IpAddr>().ok();
         let finished = matches!(self.status.phase.as_str(), "Succeeded" | "Failed");
@@ -178,6 +194,7 @@ impl Pod {
         // A pod that was restored from a backup has its old annotations before it has been anywhere.
         let is_attached = reads_networks && (node.is_some() || primary.is_some());
         let extras = Extras {
+            for_links,
             replica: primary.filter(|_| !finished).and_then(|address| self.replica(address)).map(Box::new),
             fill_gate: self.fill_gate().filter(|_| !finished).map(Box::new),
             attachments: match is_attached {

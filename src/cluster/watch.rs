@@ -73,13 +73,32 @@ pub enum Change<K> {
 
 /// Follows a kind in every namespace, and never ends. Each distinct error is logged once.
 pub fn follow<K: Watched>(client: &Client, config: Config, probe: Receiver<bool>) -> BoxStream<'static, Change<K>> {
+    follow_in(client, Api::all, config, probe)
+}
+
+/// The same, in the part of the cluster that `scope` gives.
+pub fn follow_in<K: Watched>(
+    client: &Client,
+    scope: impl Fn(Client) -> Api<K> + Send + 'static,
+    config: Config,
+    probe: Receiver<bool>,
+) -> BoxStream<'static, Change<K>> {
     let config = Config { page_size: None, ..config.timeout(WATCH_SECONDS) };
-    let follower = Follower { client: client.clone(), config, probe, run: None, pause: None, logged_cause: None };
+    let follower = Follower {
+        client: client.clone(),
+        scope: Box::new(scope),
+        config,
+        probe,
+        run: None,
+        pause: None,
+        logged_cause: None,
+    };
     stream::unfold(follower, async |mut follower| Some((follower.next().await, follower))).boxed()
 }
 
 struct Follower<K> {
     client: Client,
+    scope: Box<dyn Fn(Client) -> Api<K> + Send>,
     config: Config,
     /// Whether the API server answers. Each `true` that is sent calls for a new list.
     probe: Receiver<bool>,
@@ -143,7 +162,7 @@ impl<K: Watched> Follower<K> {
         let _ = timeout(self.pause.unwrap_or_default(), self.probe.changed()).await;
         let _ = self.probe.wait_for(|&answers| answers).await;
         let (client, is_watch_open) = transport::wrap(self.client.clone());
-        let events = watcher::watcher(Api::all(client), self.config.clone()).boxed();
+        let events = watcher::watcher((self.scope)(client), self.config.clone()).boxed();
         let began = Instant::now();
         let behind_since = Some(began);
         self.run = Some(Run { events, is_watch_open, began, is_listing: true, behind_since, caught_up_at: None });

@@ -21,7 +21,7 @@ use crate::{
     api::PURPOSE_LABEL,
     cluster::slim,
     index::Index,
-    model::{Desire, Event, Key, Placement, Pod, Table},
+    model::{Event, Key, Placement, Pod, Table},
     text::{counted, joined},
 };
 
@@ -261,11 +261,11 @@ fn steering(
         for name in placement(index, &membership.application).iter().flat_map(|placement| &placement.cnfs) {
             for &address in &membership.addresses {
                 let place = (name.clone(), address);
-                let rules = match index.state().cnfs.get(name).and_then(|cnf| cnf.desire(address)) {
-                    Some(Desire::Steer(paths) | Desire::SteerIfUntouched(paths)) => Some(paths.entries().to_vec()),
-                    Some(Desire::Keep) => kept(&place, &membership.application),
-                    None => None,
-                };
+                let demand = index.state().cnfs.get(name).and_then(|cnf| cnf.addresses.get(&address));
+                let rules = demand.and_then(|demand| match demand.steered() {
+                    Some(paths) => Some(paths.entries().to_vec()),
+                    None => kept(&place, &membership.application),
+                });
                 if let Some(rules) = rules {
                     steering.rules.insert(place, rules);
                     steering.applications.insert(membership.application.clone());

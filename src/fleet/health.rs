@@ -18,6 +18,8 @@ pub struct Health {
     pub missing_route: Option<String>,
     /// Whether those that it lacks are declared, and about to be written.
     pub awaits_routes: bool,
+    /// The condition `Attached`, if it is false.
+    pub unattached: Option<Condition>,
 }
 
 impl Health {
@@ -32,12 +34,19 @@ impl Health {
                 .unwrap_or(0),
             routed: status.routed().and_then(Condition::holds),
             missing_route: unrouted.map(|routed| routed.message.clone()),
+            unattached: status.attached().filter(|attached| attached.holds() == Some(false)).cloned(),
             awaits_routes: unrouted.is_some_and(|routed| Reason::Syncing.is(&routed.reason)),
         }
     }
 
     pub fn is_steering(&self) -> bool {
-        self.pods > 0 && (self.missing_route.is_none() || self.awaits_routes)
+        self.why_not_steering().is_none()
+    }
+
+    pub fn why_not_steering(&self) -> Option<&str> {
+        let unattached = self.unattached.as_ref().filter(|attached| !Reason::Syncing.is(&attached.reason));
+        let unrouted = self.missing_route.as_deref().filter(|_| !self.awaits_routes);
+        (self.pods == 0).then_some("it has no pods").or(unrouted).or(unattached.map(|it| it.message.as_str()))
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Rerouting {
     pub lack: Option<String>,
     /// Whether it lacks all that already.
     pub is_old_lack: bool,
-    /// What the declared routes would do otherwise with its traffic. Each completes "3 pods to ...".
+    /// What its link and the declared routes would do otherwise with its traffic. Each completes "3 pods to ...".
     pub lines: Vec<String>,
 }
 
@@ -66,11 +66,16 @@ impl Rerouting {
             true => format!("table {} is empty", traffic.table),
             false => format!("table {} has no route for {}", traffic.table, leaks.in_words()),
         };
+        let was_attached = way(before, application).and_then(|(_, traffic)| traffic.attach.as_ref());
+        let link = (was_attached != traffic.attach.as_ref()).then(|| match &traffic.attach {
+            Some(attach) => format!("be {attach}"),
+            None => "lose the link to the CNF".into(),
+        });
         Self {
             is_known: !tables.is_empty(),
             lack: (!leaks.is_empty()).then_some(lack),
             is_old_lack: leaked.is_some_and(|leaked| leaks.without(&leaked).is_empty()),
-            lines: differences(&old, &new, &traffic.ranges()),
+            lines: differences(&old, &new, &traffic.ranges()).into_iter().chain(link).collect(),
         }
     }
 }

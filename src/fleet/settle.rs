@@ -15,7 +15,7 @@ use super::{
     status,
 };
 use crate::{
-    api::State,
+    api::{Condition, State},
     cluster::slim::{self, Ours},
     model::{Key, Reason},
     text::some_of,
@@ -26,6 +26,8 @@ pub const UNDO: &str = "undo the change there, or give --allow-unsteering if it 
 pub const OTHER_KINDS_DELAY: Duration = Duration::from_secs(3);
 /// How long upstream's manager may take to write a route, and the controller to read it.
 pub const ROUTES_DELAY: Duration = Duration::from_secs(10);
+/// How long an agent that is starting, or a link whose first probes were lost, may take.
+const LINKS_DELAY: Duration = Duration::from_secs(20);
 /// How long status may take to follow a change that raises no generation.
 pub const STATUS_DELAY: Duration = Duration::from_secs(1);
 /// Only another change mends these.
@@ -50,7 +52,7 @@ pub struct Awaited {
 }
 
 pub struct Expectations<'a> {
-    /// Whether an application fails if its pods have no route.
+    /// Whether an application fails if its pods have no route, or no link.
     pub needs_routes: bool,
     /// The applications that must still have pods.
     pub watched: &'a BTreeSet<Key>,
@@ -152,6 +154,13 @@ fn judge(
         fail_after(expected.grace, format!("it had pods, and now steers none ({message}); {UNDO}"))
     } else if state != State::InSync {
         Err(Fault::Pending(format!("{state}: {message}")))
+    } else if let Some(Condition { reason, message, .. }) = health.unattached.filter(|_| expected.needs_routes) {
+        let grace = match reason.parse() {
+            Ok(Reason::Syncing) => Duration::MAX,
+            Ok(Reason::AgentOff) => expected.grace,
+            _ => expected.grace.max(LINKS_DELAY),
+        };
+        fail_after(grace, format!("it is not Attached: {message}"))
     } else if !expected.needs_routes || health.pods == 0 {
         Ok(Some(message).filter(|advice| !advice.is_empty()))
     } else if health.awaits_routes {
@@ -176,10 +185,10 @@ pub async fn watch(visit: &Visit<'_>, watched: &BTreeSet<Key>, delay: Duration) 
     }
     tokio::time::sleep(delay).await;
     let healths = health::read_all(visit, &watched.iter().map(Key::namespace).collect(), Health::of).await?;
-    let Some((key, health)) = healths.iter().find(|(key, it)| watched.contains(key) && !it.is_steering()) else {
+    let mut healths = healths.iter().filter(|(key, _)| watched.contains(key));
+    let Some((key, cause)) = healths.find_map(|(key, health)| Some((key, health.why_not_steering()?))) else {
         return Ok(());
     };
-    let cause = health.missing_route.as_deref().filter(|_| health.pods > 0).unwrap_or("it has no pods");
     Err(Fault::Final(format!(
         "SdewanApplication {key} was steering, and now is not: {}; {UNDO}",
         cause.trim_end_matches('.')

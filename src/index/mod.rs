@@ -5,6 +5,7 @@
 mod applications;
 mod demands;
 mod holds;
+mod links;
 mod lists;
 mod placement;
 mod pods;

@@ -33,6 +33,7 @@ impl Index {
         self.change.labels |= before.map(|it| &it.labels) != pod.map(|it| &it.labels);
 
         self.track_gate(&key, before, pod);
+        self.track_links(before, pod);
         if before.zip(pod).is_some_and(|(before, pod)| before.differs_only_in_gate(pod)) {
             return;
         }

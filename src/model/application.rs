@@ -85,8 +85,8 @@ pub struct Reported {
     pub applied_generation: Option<i64>,
     pub applied_time: Option<String>,
     pub selects_pods: bool,
-    /// For `Ready` and `Routed`: whether it held, if that was known, and since when.
-    pub transitions: [Option<(Option<bool>, String)>; 2],
+    /// For `Ready`, `Routed` and `Attached`: whether it held, if that was known, and since when.
+    pub transitions: [Option<(Option<bool>, String)>; 3],
 }
 
 impl Application {

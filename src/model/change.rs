@@ -21,6 +21,8 @@ pub struct Change {
     pub scopes: bool,
     /// Whether removals of rules or of routes were paused or resumed.
     pub pause: bool,
+    /// Whether an agent came or went, or a pod has changed in a way that only its link depends on.
+    pub links: bool,
     /// Whether a pod came, went or was relabelled.
     pub labels: bool,
 }

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Application, Contender, CrdState, DeclaredRoutes, Holding, Key, Labels, Lookup, Membership, Paths, PauseReason,
-    Pod, Policy, Problem, Replica, RouteSight, Scope, Selection, Selector, Surroundings, TrackedRoute, Traffic,
+    Pod, Policy, Problem, Replica, RouteSight, Scope, Selection, Selector, Surroundings, Table, TrackedRoute, Traffic,
 };
 
 #[derive(Default)]
@@ -86,6 +86,12 @@ pub struct Tracked {
 }
 
 impl Tracked {
+    /// Whether its pods are to be linked to the CNF, or were until a faulty edit or its deletion.
+    pub fn is_attached(&self) -> bool {
+        let asked = self.application.spec.as_ref().ok().and_then(|spec| spec.traffic.as_ref().ok());
+        asked.into_iter().chain(self.placement.traffic()).any(|traffic| traffic.attach.is_some())
+    }
+
     pub fn members(&self) -> impl Iterator<Item = (&Key, &[Ipv4Addr])> {
         self.selected.iter().filter_map(|(pod, membership)| Some((pod, membership.as_deref().ok()?)))
     }
@@ -223,6 +229,8 @@ pub struct Demand {
 #[derive(Debug)]
 struct Sum {
     desire: Desire,
+    /// What the applications steer, where the plain rule stands for that.
+    linked: Option<Paths>,
     conflicts: BTreeSet<(Key, Key)>,
     tenant: Option<Key>,
 }
@@ -236,11 +244,19 @@ fn resolve<'a>(intents: impl Iterator<Item = &'a Arc<Intent>>) -> (Paths, BTreeS
     Paths::resolve(&contenders.collect::<Vec<_>>())
 }
 
+/// Whether the pod's link lets in only what is steered, all by table 40. One plain rule then serves any number of ranges.
+fn is_all_linked<'a>(intents: impl Iterator<Item = &'a Arc<Intent>>) -> bool {
+    let is_linked = |traffic: &Traffic| traffic.attach.is_some() && traffic.table == Table::WAN;
+    intents.map(|intent| intent.traffic.as_deref().is_some_and(is_linked)).min().unwrap_or(false)
+}
+
 impl Sum {
     fn of(intents: &[Arc<Intent>]) -> Self {
-        let (paths, conflicts) = resolve(intents.iter());
+        let (mut paths, conflicts) = resolve(intents.iter());
+        let linked = is_all_linked(intents.iter()).then(|| std::mem::replace(&mut paths, Paths::plain()));
         let confined = intents.iter().filter(|intent| intent.is_confined).map(|it| it.application.namespace()).min();
-        let adds_rules = || resolve(intents.iter().filter(|intent| !intent.is_confined)).0 != paths;
+        let unconfined = || intents.iter().filter(|intent| !intent.is_confined);
+        let adds_rules = || paths != if is_all_linked(unconfined()) { Paths::plain() } else { resolve(unconfined()).0 };
         let tenant = confined.filter(|_| adds_rules()).map(Key::cluster_wide);
         let has = |force| intents.iter().any(|intent| intent.force == force);
         let desire = match (has(Force::Steer), has(Force::Freeze)) {
@@ -248,7 +264,7 @@ impl Sum {
             (true, true) => Desire::SteerIfUntouched(paths),
             (false, _) => Desire::Keep,
         };
-        Self { desire, conflicts, tenant }
+        Self { desire, linked, conflicts, tenant }
     }
 }
 
@@ -259,6 +275,12 @@ impl Demand {
 
     pub fn desire(&self) -> &Desire {
         &self.sum().desire
+    }
+
+    /// Where the address's traffic is steered. For an attached pod that can be less than its rules would take.
+    pub fn steered(&self) -> Option<&Paths> {
+        let Sum { desire, linked, .. } = self.sum();
+        desire.paths().map(|paths| linked.as_ref().unwrap_or(paths))
     }
 
     /// Each application that does not get its table somewhere, with the one that does.

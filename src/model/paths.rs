@@ -9,7 +9,7 @@ use std::{
 
 use ipnet::Ipv4Net;
 
-use super::{Key, Ranges, halves};
+use super::{Attach, Key, Ranges, halves};
 use crate::text::some_of;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -55,6 +55,8 @@ pub struct Traffic {
     pub lists_destinations: bool,
     pub excluded: Vec<Ipv4Net>,
     pub table: Table,
+    /// Nothing, if the pods' route to the CNF is the user's to make.
+    pub attach: Option<Attach>,
 }
 
 impl Default for Traffic {
@@ -64,6 +66,7 @@ impl Default for Traffic {
             lists_destinations: false,
             excluded: Vec::new(),
             table: Table::WAN,
+            attach: None,
         }
     }
 }
@@ -102,7 +105,8 @@ impl fmt::Display for Traffic {
         if !self.excluded.is_empty() {
             write!(formatter, " except {}", some_of(&self.excluded))?;
         }
-        write!(formatter, " by table {}", self.table)
+        write!(formatter, " by table {}", self.table)?;
+        self.attach.iter().try_for_each(|attach| write!(formatter, ", {attach}"))
     }
 }
 
@@ -139,6 +143,11 @@ enum Stance {
 type Verdict = (Ipv4Net, Option<Table>);
 
 impl Paths {
+    /// All traffic, by table 40.
+    pub fn plain() -> Self {
+        Self(vec![(Ipv4Net::default(), Table::WAN)])
+    }
+
     pub fn resolve(contenders: &[Contender]) -> (Self, Conflicts) {
         let (verdicts, conflicts) = decide(contenders);
         let mut paths = Self::default();

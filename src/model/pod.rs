@@ -22,9 +22,28 @@ pub struct Extras {
     pub replica: Option<Box<Replica>>,
     pub fill_gate: Option<Box<FillGate>>,
     pub attachments: Attachments,
+    /// All empty, unless there is an agent.
+    pub for_links: ForLinks,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ForLinks {
+    /// Nothing, for a gated pod, since its gate has it.
+    pub uid: Option<Box<str>>,
+    pub is_terminating: bool,
+    pub is_ready_agent: bool,
 }
 
 impl Pod {
+    pub fn for_links(&self) -> Option<&ForLinks> {
+        self.extras.as_ref().map(|extras| &extras.for_links)
+    }
+
+    /// Known for a gated pod, and for any other if there is an agent.
+    pub fn uid(&self) -> Option<String> {
+        self.for_links().and_then(|it| it.uid.as_deref()).map(String::from).or_else(|| Some(self.gate()?.uid))
+    }
+
     pub fn replica(&self) -> Option<&Replica> {
         self.extras.as_ref()?.replica.as_deref()
     }

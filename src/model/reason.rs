@@ -27,6 +27,13 @@ pub enum Reason {
     DestinationNotRouted,
     DeadEnd,
     RoutesUnknown,
+    // Of the condition `Attached`.
+    Attached,
+    AgentOff,
+    NoAgent,
+    NoReplica,
+    ProbesLost,
+    CannotAttach,
     // Of a route.
     RouteConflict,
     DestinationTaken,

@@ -129,7 +129,7 @@ impl Machine {
             Event::Term(term) => self.follow_term(term, now),
             Event::SecretsChanged => self.connection.note_new_secrets(),
             Event::Stop => self.is_stopping = true,
-            Event::Done(Outcome::QuickChecked(found)) => self.finish_quick_check(found, now),
+            Event::Done(Outcome::QuickChecked(found)) => self.finish_quick_check(found, desired, now),
             Event::Done(outcome) => self.finish(outcome, desired, now),
         }
         self.follow_routes(desired);
@@ -504,7 +504,7 @@ impl Machine {
         Some(Action::QuickCheck { with_rules: self.reads.begin_quick_check(in_flight, &self.rules.planner, now) })
     }
 
-    fn finish_quick_check(&mut self, found: Option<QuickCheck>, now: Instant) {
+    fn finish_quick_check(&mut self, found: Option<QuickCheck>, desired: Desired, now: Instant) {
         let is_writing_route = matches!(self.request, Some(Request { action: Action::WriteRoute(_), .. }));
         let has_written_route =
             self.reads.quick_check_since().is_some_and(|since| self.routes.has_written_since(since));
@@ -519,14 +519,14 @@ impl Machine {
             (Some(listed), Some(known)) if is_writing_route || has_written_route => listed.clone_from(known),
             (listed, _) => self.routes.planner().notice(listed.map(|table: &mut RouteTable| &*table), now),
         }
-        self.observe_routes(routes, now);
+        self.observe_routes(routes, desired, now);
     }
 
-    fn observe_routes(&mut self, routes: Option<Routes>, now: Instant) {
+    fn observe_routes(&mut self, routes: Option<Routes>, desired: Desired, now: Instant) {
         if self.rules.planner.learn_tables(routes.iter().flat_map(Routes::keys).copied().collect()) {
             self.reads.require_reading();
         }
-        self.progress.set_routes(routes, self.rules.planner.tables());
+        self.progress.set_routes(routes, self.rules.planner.tables(), &desired.state.policy.routing_tables);
         if !self.report().routes.pending.is_empty() {
             self.reads.hurry_quick_check(now);
         }

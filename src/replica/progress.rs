@@ -245,8 +245,8 @@ impl Progress {
         is_new
     }
 
-    /// `in_use` is the tables that rules of ours name.
-    pub fn set_routes(&mut self, listed: Option<Routes>, in_use: BTreeSet<Table>) {
+    /// `in_use` is the tables that rules of ours name, and `allowed` those that an application may.
+    pub fn set_routes(&mut self, listed: Option<Routes>, in_use: BTreeSet<Table>, allowed: &[Table]) {
         for &table in &in_use {
             self.log_emptiness(table, listed.as_ref().and_then(|listed| listed.get(&table)));
         }
@@ -254,9 +254,12 @@ impl Progress {
         routes.is_unread = false;
         // An unlisted table's first rule is newer than the listing, or has just been flushed. No gate may open yet.
         let is_unlisted = |table: &Table| listed.as_ref().is_some_and(|listed| !listed.contains_key(table));
-        routes.pending = in_use.into_iter().filter(is_unlisted).collect();
-        // The main table changes with every neighbour, and is no application's.
-        routes.tables = listed.map(|tables| tables.into_iter().filter(|(table, _)| table.is_for_uplinks()).collect());
+        routes.pending = in_use.iter().copied().filter(is_unlisted).collect();
+        // The main table changes with every neighbour, and the agent's with every pod. They are no application's.
+        let is_of_use = |table: &Table| {
+            *table == Table::WAN || allowed.contains(table) || in_use.contains(table) && table.is_for_uplinks()
+        };
+        routes.tables = listed.map(|tables| tables.into_iter().filter(|(table, _)| is_of_use(table)).collect());
         self.news.every_application |= routes != self.report.routes;
         self.report.routes = routes;
     }

@@ -208,11 +208,12 @@ fn conflicts(facts: &Facts, key: &Key, tracked: &Tracked) -> Option<String> {
         }
         _ => "an application in another namespace".into(),
     };
-    let winners: BTreeSet<_> = conflicts.filter(|(loser, _)| loser == key).collect();
+    let winners: BTreeSet<_> =
+        conflicts.filter(|(loser, _)| loser == key).chain(facts.links.winners_over(key, tracked)).collect();
     let names = Vec::from_iter(winners.into_iter().map(name).collect::<BTreeSet<_>>());
     (!names.is_empty()).then(|| {
         format!(
-            "Some of its traffic goes by another table, as {} asks: an application in the CNF's namespace wins, then \
+            "Some of its traffic goes by another table or CNF, as {} asks: an application in the CNF's namespace wins, then \
              the narrower range, then the older application.",
             some_of(&names)
         )

@@ -72,7 +72,7 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
         return Step::Nothing;
     }
     let application = &tracked.application;
-    let awaits_gates = tracked.placement.is_leaving() && has_pods_to_release(facts, tracked);
+    let awaits_gates = tracked.placement.is_leaving() && has_pods_to_release(facts, key, tracked);
     let summary = Summary::new(facts, key, tracked);
     let stored = finalizers_without(application, &[]);
     let mut wanted = stored.clone();
@@ -82,7 +82,8 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
         wanted = finalizers_without(application, &[api::FINALIZER, api::UPSTREAM_FINALIZER]);
     }
     let finalizers = (wanted != stored).then_some(wanted);
-    let is_premature = circumstances.has_just_begun && (summary.has_unread_replica() || summary.awaits_webhook());
+    let is_premature = circumstances.has_just_begun
+        && (summary.has_unread_replica() || summary.awaits_webhook() || facts.links.is_starting());
     let status = |refusal| summary.status(refusal, circumstances.now);
     match Step::choose(application, finalizers, circumstances, is_premature, status) {
         Step::Nothing if awaits_gates => Step::Poll,
@@ -94,6 +95,10 @@ pub fn next_step(facts: &Facts, key: &Key, tracked: &Tracked, circumstances: Cir
 }
 
 /// Once the application is gone, a restarted controller could not tell that these pods were its.
-fn has_pods_to_release(facts: &Facts, tracked: &Tracked) -> bool {
-    tracked.selected.keys().any(|pod| gates::decide(facts, pod).is_some_and(|patch| patch.is_release()))
+fn has_pods_to_release(facts: &Facts, key: &Key, tracked: &Tracked) -> bool {
+    let has_link = |pod| tracked.is_attached() && facts.links.is_letting_go(key, pod, facts.state);
+    tracked
+        .selected
+        .keys()
+        .any(|pod| has_link(pod) || gates::decide(facts, pod).is_some_and(|patch| patch.is_release()))
 }

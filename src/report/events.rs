@@ -10,7 +10,7 @@ use tracing::{field::display, info};
 
 use super::{advice, gates::GatePatch};
 use crate::{
-    api::Status,
+    api::{Condition, Status},
     model::{DesiredState, Identity, Key, Kind, Notice, Reason, Resource, Table, Tracked},
     text::{counted, excerpt},
 };
@@ -125,9 +125,15 @@ impl EventFilter {
             info!(application, route, state = %status.state, reason = %ready.reason, "{}", ready.message);
             events.push(Event { kind, ..Event::new(key, uid, is_fault, &ready.reason, &ready.message) });
         }
-        let was_unrouted = matches!(before.transitions[1], Some((Some(false), _)));
-        let unrouted = status.routed().filter(|routed| routed.holds() == Some(false) && !was_unrouted);
-        events.extend(unrouted.map(|routed| Event::new(key, uid, true, &routed.reason, &routed.message)));
+        for (condition, before) in [status.routed(), status.attached()].into_iter().zip(&before.transitions[1..]) {
+            // One that was false while pods or routes were on their way can turn into a lasting fault.
+            let is_fault = |it: &&Condition| it.holds() == Some(false) && !Reason::Syncing.is(&it.reason);
+            let Some(fault) = condition.filter(is_fault) else { continue };
+            let was_false = matches!(before, Some((Some(false), _)));
+            if self.is_new_within(uid, &format!("lasting {}", fault.reason), QUIET_ADVICE, now) || !was_false {
+                events.push(Event::new(key, uid, true, &fault.reason, &fault.message));
+            }
+        }
         let was_edited = before.observed_generation != status.observed_generation && !resource.deleting;
         if was_edited && before.selects_pods && status.selected_pods == Some(0) {
             let message = format!("After an edit it has lost all of its pods. {}", ready.message);

@@ -2,6 +2,7 @@
 
 use std::{net::Ipv4Addr, sync::LazyLock};
 
+use super::Links;
 use crate::model::{Cnf, DesiredState, Key, Problem, Replica, Report, Reports};
 
 static UNREAD: LazyLock<Report> = LazyLock::new(Report::default);
@@ -9,6 +10,7 @@ static UNREAD: LazyLock<Report> = LazyLock::new(Report::default);
 pub struct Facts<'a> {
     pub state: &'a DesiredState,
     pub reports: Reports<'a>,
+    pub links: &'a Links,
 }
 
 /// One replica, with its CNF and its report.
@@ -24,6 +26,13 @@ impl<'a> Facts<'a> {
         let Some(cnf) = self.state.cnfs.get(cnf) else { return Vec::new() };
         let report = |replica: &Replica| self.reports.get(&replica.identity.pod).copied().unwrap_or(&UNREAD);
         cnf.replicas.iter().map(|replica| ReplicaView { cnf, replica, report: report(replica) }).collect()
+    }
+
+    /// Whether Kubernetes counts the replica ready, which takes an open gate as well as ready containers.
+    pub fn takes_traffic(&self, view: ReplicaView) -> bool {
+        let gate = self.state.pods.get(&view.replica.identity.pod).and_then(|pod| pod.fill_gate());
+        let is_open = gate.is_none_or(|gate| gate.condition.as_ref().is_some_and(|condition| condition.open));
+        view.replica.life.ready && !view.replica.terminating && is_open
     }
 
     pub fn all_replicas(&self) -> impl Iterator<Item = ReplicaView<'a>> {

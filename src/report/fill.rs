@@ -33,12 +33,12 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         return patch(gate, true, Reason::NothingToFill, "The pod is no CNF's replica.");
     };
     let others = replicas.iter().copied().filter(|other| other.replica.identity.pod != *key);
-    let serving = Vec::from_iter(others.filter(|&other| takes_traffic(facts, other)));
+    let serving = Vec::from_iter(others.filter(|&other| facts.takes_traffic(other)));
     if view.cnf.addresses.is_empty() && view.cnf.routes.by_destination.is_empty() {
         return patch(gate, true, Reason::NothingToFill, "No application has a pod for this CNF to steer.");
     }
     if view.report.is_filled && (view.report.fault.is_none() || missing_route(view, &serving).is_none()) {
-        return match missing_route(view, &serving) {
+        return match missing_route(view, &serving).or_else(|| missing_link(facts, view, &serving)) {
             None => patch(gate, true, Reason::Filled, "It holds every rule, and every route that it can be given."),
             Some(problem) => patch(gate, false, problem.reason, &problem.message),
         };
@@ -82,9 +82,13 @@ fn missing_route(view: ReplicaView, serving: &[ReplicaView]) -> Option<Problem> 
     })
 }
 
-/// Whether Kubernetes counts the replica ready, which takes an open gate as well as ready containers.
-fn takes_traffic(facts: &Facts, view: ReplicaView) -> bool {
-    let gate = facts.state.pods.get(&view.replica.identity.pod).and_then(|pod| pod.fill_gate());
-    let is_open = gate.is_none_or(|gate| gate.condition.as_ref().is_some_and(|condition| condition.open));
-    view.replica.life.ready && !view.replica.terminating && is_open
+/// A rollout must not take attached pods from a replica that has its end of the links to one that cannot get it.
+fn missing_link(facts: &Facts, view: ReplicaView, serving: &[ReplicaView]) -> Option<Problem> {
+    let end_of = |view: &ReplicaView| facts.links.end_of(&view.replica.identity.pod);
+    serving.iter().find(|other| end_of(other) == Some(None))?;
+    match end_of(&view) {
+        Some(None) => None,
+        Some(Some(fault)) if fault.reason != Reason::Syncing => Some(fault.clone()),
+        _ => Some(Problem::new(Reason::Filling, view.why_behind(None))),
+    }
 }

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     facts::{Facts, ReplicaView},
+    links::Verdict,
     routed, status,
 };
 use crate::{
@@ -142,7 +143,14 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     if staying.len() > 1 && facts.reports.values().all(|report| report.refused.is_empty()) {
         staying.dedup_by(|one, other| one.2 == other.2 && asks_the_same(&one.1.placement, &other.1.placement));
     }
-    let holdup = |&(key, tracked, membership)| Some((key, holdup(facts, key, tracked, membership)?));
+    let link = |&(application, tracked, membership): &(&Key, &Tracked, &Membership)| {
+        let addresses = membership.as_ref().ok().filter(|_| tracked.is_attached())?;
+        Some(facts.links.verdict(application, tracked, key, addresses))
+    };
+    let holdup = |selecting @ &(application, tracked, membership)| {
+        let problem = holdup(facts, application, tracked, membership).or_else(|| link(selecting)?.problem());
+        Some((application, problem?))
+    };
     let Some((application, problem)) = staying.iter().find_map(holdup) else {
         let message = "Every ready replica holds the pod's rule.";
         return patch(gate, condition(true, Reason::Steered, message), Some(annotation));
@@ -150,10 +158,12 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     if hold == Hold::OptedOut {
         return hold.release(gate);
     }
-    // Init containers run again after a node restarts, so the annotation goes when the last replica loses the rule.
+    // Init containers run again after a node restarts, so the annotation goes when the last replica loses the rule,
+    // or when the pod's link may be gone.
     let still_stands = open.is_some()
         && gate.annotation.as_ref() == Some(&annotation)
-        && staying.iter().all(|(_, tracked, membership)| may_be_held(facts, tracked, membership));
+        && staying.iter().all(|(_, tracked, membership)| may_be_held(facts, tracked, membership))
+        && !staying.iter().any(|selecting| matches!(link(selecting), Some(Verdict::Unguarded(_))));
     let message = format!("Application {application}: {}", problem.message);
     patch(gate, shut(problem.reason, &message), still_stands.then_some(annotation))
 }

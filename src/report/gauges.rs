@@ -9,6 +9,7 @@ use std::{
 use strum::IntoEnumIterator;
 
 use super::{
+    attached,
     facts::{Facts, ReplicaView},
     routed,
 };
@@ -33,6 +34,14 @@ pub fn gauges(facts: &Facts, is_leading: bool, may_write: bool, now: Instant, se
         gauges.push(by_reason("sdewan_applications", "Applications by the reason of Ready.", applications));
         let routes = facts.state.routes.values().map(|tracked| &tracked.resource.reported);
         gauges.push(by_reason("sdewan_routes", "Declared routes by the reason of Ready.", routes));
+        let unattached = facts.state.applications.iter().flat_map(|(key, it)| attached::unattached(facts, key, it));
+        let unattached =
+            BTreeSet::from_iter(unattached.filter(|(_, why)| why.reason != Reason::Syncing).map(|(pod, _)| pod));
+        gauges.push(plain(
+            "sdewan_unattached_pods",
+            "Pods whose link should work and does not.",
+            unattached.len() as u64,
+        ));
         gauges.extend(held_pods(facts, seconds));
         gauges.extend(of_cnfs(facts, now));
     }

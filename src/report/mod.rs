@@ -1,4 +1,4 @@
-//! From the desired state and the replicas' reports to status, finalizers, gates, Events and gauges. Uses `api`,
+//! From the desired state and the replicas' reports to status, finalizers, gates, the agents' work, Events and gauges. Uses `api`,
 //! `cluster`, `go_ahead` and `model`.
 //!
 //! What to say is worked out by pure functions over `Facts`. `Writer` sends what has changed, and no rule waits for it,
@@ -6,11 +6,13 @@
 
 mod advice;
 mod application;
+mod attached;
 mod events;
 mod facts;
 mod fill;
 mod gates;
 mod gauges;
+mod links;
 mod nearest_labels;
 mod release;
 pub mod requests;
@@ -24,5 +26,6 @@ mod writer;
 pub use application::finalizers_without;
 pub use facts::Facts;
 pub use gauges::gauges;
+pub use links::{LinkOptions, Links};
 pub use release::{release_pod, released};
 pub use writer::{Wake, Writer};

@@ -3,16 +3,16 @@
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, DynamicObject, Patch, PostParams},
+    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams},
     core::Request,
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use tracing::debug;
 
-use super::{events::Event, gates::GatePatch};
+use super::{events::Event, gates::GatePatch, links::NodeWrite};
 use crate::{
-    api::{self, SdewanApplication, SdewanRoute, Status},
+    api::{self, SdewanApplication, SdewanRoute, Status, node::SdewanNode},
     cluster::client,
     go_ahead::{PodSpec, PodStatus, Signer},
     model::{Key, Kind},
@@ -72,6 +72,18 @@ pub async fn set_status(client: &Client, kind: Kind, key: &Key, version: &str, s
     ]);
     let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
     send(client, collection(kind, key).patch_subresource("status", key.name(), &client::signed(), &patch)).await
+}
+
+pub(super) async fn write_node(client: &Client, key: &Key, write: &NodeWrite) -> kube::Result<()> {
+    let nodes = Request::new(SdewanNode::url_path(&(), Some(key.namespace())));
+    let request = match write {
+        NodeWrite::Apply(spec) => {
+            let node = Patch::Apply(SdewanNode::new(key.name(), spec.clone()));
+            nodes.patch(key.name(), &PatchParams::apply(api::PROGRAM).force(), &node)
+        }
+        NodeWrite::Delete => nodes.delete(key.name(), &DeleteParams::default()),
+    };
+    send(client, request).await
 }
 
 /// With a signer, a pod whose gate opens is also given the go-ahead.

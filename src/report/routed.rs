@@ -41,9 +41,10 @@ fn leak(routes: &RouteTable, gaps: &Gaps, traffic: &Traffic) -> Problem {
         );
     }
     let message = format!(
-        "No route in table {table} covers {}, so traffic there leaves the CNF unsteered. {remedy} Or correct the \
+        "No route in table {table} covers {}, so traffic there {}. {remedy} Or correct the \
          application's destinations.",
-        gaps.unrouted.in_words()
+        gaps.unrouted.in_words(),
+        if traffic.attach.is_some() { "is dropped" } else { "leaves the CNF unsteered" }
     );
     Problem::new(Reason::DestinationNotRouted, message)
 }
@@ -75,9 +76,10 @@ pub fn notes(replica: ReplicaView, traffic: &Traffic) -> Vec<Problem> {
     let partly = (!gaps.unrouted.is_empty()).then(|| {
         let routed = some_of(&routes.routed().within(&traffic.ranges()).to_vec());
         let message = format!(
-            "Table {} has no default route. It routes {routed}, and the rest is not steered. If that is meant, list \
+            "Table {} has no default route. It routes {routed}, and the rest is {}. If that is meant, list \
              those as the application's destinations.",
-            traffic.table
+            traffic.table,
+            if traffic.attach.is_some() { "dropped" } else { "not steered" }
         );
         Problem::new(Reason::PartlyRouted, message)
     });
@@ -96,6 +98,11 @@ fn awaits_declared(replica: ReplicaView, traffic: &Traffic) -> bool {
     pending.any(|&range| not_carried.as_ref().is_some_and(|it| it.overlaps(range)))
 }
 
+/// Whether it is about to be known better which of this traffic the replica has routes for.
+pub fn is_unsettled(replica: ReplicaView, traffic: &Traffic) -> bool {
+    is_being_read(replica, traffic.table) || awaits_declared(replica, traffic)
+}
+
 /// Why a pod at these addresses must not start yet, for the sake of one application's traffic.
 ///
 /// A dead end holds no pod: nothing can leak there, and a site's pods must start while its WAN is down.
@@ -103,7 +110,7 @@ pub fn holdup(replica: ReplicaView, traffic: &Traffic, addresses: &[Ipv4Addr]) -
     // Where another application wins, the pod's packets never come to this table.
     let paths = || addresses.iter().filter_map(|&address| replica.cnf.desire(address)?.paths());
     paths().find(|paths| paths.entries().iter().any(|&(_, table)| table == traffic.table))?;
-    if is_being_read(replica, traffic.table) || awaits_declared(replica, traffic) {
+    if is_unsettled(replica, traffic) {
         return Some(Problem::new(Reason::Waiting, replica.why_behind(None)));
     }
     let routes = routes(replica, traffic.table)?;

@@ -1,9 +1,9 @@
 //! An application's status, summarised in one place.
 
-use std::net::Ipv4Addr;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use super::{
-    advice,
+    advice, attached,
     facts::{Facts, ReplicaView},
     routed,
 };
@@ -22,7 +22,7 @@ pub struct Summary<'a> {
     replicas: Vec<ReplicaView<'a>>,
 }
 
-/// The condition `Ready` at position 0, or `Routed` at 1. Its `lastTransitionTime` stays while its status does.
+/// The condition `Ready`, `Routed` or `Attached`, by its position. Its `lastTransitionTime` stays while its status does.
 pub fn condition<S>(
     position: usize,
     holds: Option<bool>,
@@ -32,7 +32,7 @@ pub fn condition<S>(
 ) -> Condition {
     let before = resource.reported.transitions[position].as_ref().filter(|(held, _)| *held == holds);
     Condition {
-        kind: ["Ready", "Routed"][position].into(),
+        kind: ["Ready", "Routed", "Attached"][position].into(),
         status: holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }).into(),
         reason: why.reason.to_string(),
         message: why.message.clone(),
@@ -43,8 +43,8 @@ pub fn condition<S>(
 
 /// Why a lists-only replica cannot serve the application.
 pub fn unsupported(tracked: &Tracked, replica: ReplicaView) -> Option<Problem> {
-    tracked.placement.traffic().filter(|traffic| !traffic.is_plain())?;
-    let message = "it is a lists-only CNF, which cannot steer by destinations or routingTable; upgrade it, or remove \
+    tracked.placement.traffic().filter(|traffic| !traffic.is_plain() || traffic.attach.is_some())?;
+    let message = "it is a lists-only CNF, which cannot steer by destinations, routingTable or attach; upgrade it, or remove \
                    those fields";
     (replica.report.advice.generation == Some(Generation::ListsOnly))
         .then(|| Problem::new(Reason::RangesUnsupported, message))
@@ -88,8 +88,19 @@ impl<'a> Summary<'a> {
         );
         let (is_routed, routed) =
             routed::condition(&self.ready().collect::<Vec<_>>(), placement.traffic().map(AsRef::as_ref));
-        let (steered, unsteered): (Vec<_>, Vec<_>) =
+        let (mut steered, unsteered): (Vec<_>, Vec<_>) =
             self.tracked.members().partition(|(_, addresses)| self.is_steered(addresses));
+        let mut conditions = vec![
+            condition(0, Some(is_ready), &ready, application, now),
+            condition(1, is_routed, &routed, application, now),
+        ];
+        let attached = attached::condition(self.facts, self.key, self.tracked);
+        conditions.extend(attached.map(|(holds, why)| condition(2, Some(holds), &why, application, now)));
+        let unattached =
+            BTreeSet::from_iter(attached::unattached(self.facts, self.key, self.tracked).map(|(pod, _)| pod));
+        if !unattached.is_empty() {
+            steered.sort_by_key(|(pod, _)| !unattached.contains(pod));
+        }
         let selected = self.tracked.selected.len();
         let finished = self.tracked.selected.values().filter(|it| **it == Err(Exclusion::Finished)).count();
         let secondary_cidrs = placement.selection.iter().flat_map(|selection| &selection.secondary_ranges);
@@ -99,10 +110,7 @@ impl<'a> Summary<'a> {
             observed_generation: Some(generation),
             applied_generation: if is_ready { Some(generation) } else { before.applied_generation },
             applied_time: if is_newly_applied { Some(now.into()) } else { before.applied_time.clone() },
-            conditions: vec![
-                condition(0, Some(is_ready), &ready, application, now),
-                condition(1, is_routed, &routed, application, now),
-            ],
+            conditions,
             purpose: application.purpose().map(String::from),
             cnf: placement.cnf().map(|cnf| cnf.name().into()),
             cnf_namespace: placement.cnf().map(|cnf| cnf.namespace().into()),
@@ -118,7 +126,7 @@ impl<'a> Summary<'a> {
             policy: Some(StatusPolicy {
                 confined: placement.confined,
                 secondary_cidrs: secondary_cidrs.map(ToString::to_string).collect(),
-                flags: Some(Flags::new(&self.facts.state.policy)),
+                flags: Some(Flags::new(&self.facts.state.policy, self.facts.links.unlinked())),
             }),
         }
     }
@@ -187,7 +195,9 @@ impl<'a> Summary<'a> {
         if self.is_cleared() && !self.tracked.application.has_our_finalizer {
             "The rules are gone. Another controller's finalizer holds the resource; see metadata.finalizers.".into()
         } else if self.is_cleared() {
-            "Waiting to release the pods that list the readiness gate. If this lasts, see the controller's log.".into()
+            "Waiting to release the pods that list the readiness gate or have a link. If this lasts, see the \
+             controller's log, and the agents'."
+                .into()
         } else {
             let holdup = |it: ReplicaView| {
                 it.why_behind(it.fault_for(self.key).cloned().or_else(|| self.stale_rules(it)).as_ref())
@@ -234,6 +244,7 @@ impl<'a> Summary<'a> {
             addresses: addresses.iter().map(ToString::to_string).collect(),
             steered: self.is_steered(addresses),
             missing_on: missing_on.map(|replica| replica.name().into()).collect(),
+            link: attached::member_link(self.facts, self.key, self.tracked, pod, addresses),
         }
     }
 

@@ -27,6 +27,7 @@ const REPLICA: &str = "cnf1-a";
 struct Scene {
     world: World,
     report: Report,
+    links: Links,
 }
 
 fn listing(gate: &str) -> Value {
@@ -39,7 +40,8 @@ fn fault(reason: Reason) -> Problem {
 
 impl Scene {
     fn new(edit: impl FnOnce(&mut Self)) -> Self {
-        let mut scene = Self { world: World::new(Policy::default()), report: Report::default() };
+        let mut scene =
+            Self { world: World::new(Policy::default()), report: Report::default(), links: Links::default() };
         scene.world.replica(REPLICA, 900, json!({}));
         scene.world.pod("a", 1, json!({"spec": listing(api::STEERED)}));
         scene.world.app("web", json!({}));
@@ -61,6 +63,7 @@ impl Scene {
         let state = self.world.state();
         Facts {
             state,
+            links: &self.links,
             reports: state.pods.get_key_value(&key(REPLICA)).map(|(pod, _)| (pod, &self.report)).into_iter().collect(),
         }
     }

@@ -89,8 +89,9 @@ fn a_missing_crd_names_the_fix_and_the_controller_goes_on_once_it_is_there() {
 fn deleting_the_crd_removes_no_rule() {
     let (site, cnf, controller) = running([1]);
     site.delete(CRD);
-    assert!(site.cli(&["explain", "web-1"]).succeeds().contains("is steered."));
     controller.logs("is being deleted, so no rule is removed");
+    // The deletion raises the application's generation, and until status follows, nothing can be said of the pod.
+    lab::until("the pod is said to be steered", || site.cli(&["explain", "web-1"]).succeeds().contains("is steered."));
     controller.exports(r#"sdewan_removals_paused{cause="crd_deleting"} 1"#);
     site.patch(&app_path("web"), json!({"metadata": {"finalizers": null}}));
     controller.exports(r#"sdewan_removals_paused{cause="crd_missing"} 1"#);

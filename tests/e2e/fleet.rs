@@ -1,6 +1,7 @@
 //! `apply`, `status` and `delete` across clusters.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
@@ -84,12 +85,13 @@ fn an_unreachable_site_is_waited_for_and_holds_up_no_other() {
     assert!(cnfs.iter().all(|cnf| cnf.steered() == [ip(1)].into()));
     let rows: Value = serde_json::from_str(&program.run(&["status", "web", "-o", "json"]).succeeds()).unwrap();
     let row = json!({
-        "site": "edge", "read": true, "namespace": "default", "name": "web", "state": "In Sync", "message": "", "cnf": "cnf1",
+        "site": "edge", "read": true, "kind": "SdewanApplication", "namespace": "default", "name": "web",
+        "state": "In Sync", "message": "", "cnf": "cnf1",
         "steeredPods": 1, "selectedPods": 1, "replicasInSync": 1, "replicas": 1, "routed": true,
         "members": [{"namespace": "default", "name": "web-1", "addresses": [ip(1)], "steered": true}],
     });
     assert_eq!(rows, json!({"items": [row]}));
-    let on_edge = |state| format!(r#""edge","read":true,"namespace":"default","name":"web","state":"{state}""#);
+    let on_edge = |state| format!(r#""edge","read":true,"kind":"SdewanApplication","namespace":"default","name":"web","state":"{state}""#);
     watch.says(&["Unreachable", &on_edge("In Sync")]);
 
     edge.stop_api();
@@ -236,14 +238,15 @@ fn a_write_that_a_webhook_holds_succeeds_and_a_site_that_falls_silent_is_noticed
 
 #[test]
 fn a_busy_server_is_asked_again_no_sooner_than_it_says() {
-    let answer = |server: &TcpListener, status: &str, body: &str| {
+    let refuse = |server: &TcpListener| {
         let (mut socket, _) = server.accept().unwrap();
         let (mut reader, asked) = (BufReader::new(socket.try_clone().unwrap()), Instant::now());
-        reader.by_ref().lines().find(|line| line.as_ref().unwrap().is_empty());
-        write!(socket, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-            .unwrap();
+        let head: Vec<_> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+        let answer =
+            "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 2\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+        socket.write_all(answer.as_bytes()).unwrap();
         std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
-        asked
+        (head[0].clone(), asked)
     };
     for arguments in [&["status"][..], &["check"], &["apply", "-f", SAMPLE], &["delete", "-f", SAMPLE]] {
         let (folder, server) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
@@ -255,7 +258,10 @@ fn a_busy_server_is_asked_again_no_sooner_than_it_says() {
         );
         let mut command = Program::new(BINARY).env("KUBECONFIG", &kubeconfig).command(arguments);
         let _process = Process::spawn(&mut command, &folder.path().join("log"));
-        let refused = answer(&server, "429 Too Many Requests\r\nRetry-After: 2", "Too many requests");
-        assert!(answer(&server, "404 Not Found", "") - refused >= Duration::from_secs(2));
+        // A command may make several requests at once, so the wait is measured for the first one that is repeated.
+        let mut refused = BTreeMap::new();
+        let waited = std::iter::repeat_with(|| refuse(&server))
+            .find_map(|(request, asked)| Some(asked - refused.insert(request, asked)?));
+        assert!(waited >= Some(Duration::from_secs(2)));
     }
 }

@@ -21,7 +21,7 @@ fn status_counts_the_members_and_says_why_others_are_left_out() {
     assert_eq!([0, 1, 2].map(|n| &status["excluded"][n]["reason"]), ["HostNetwork", "NoAddress", "Finished"]);
     let replica = json!({
         "name": cnf.pod, "address": cnf.address(), "ready": true, "state": "InSync", "cnfGeneration": "uci",
-        "routes": {"table": 40, "destinations": ["0.0.0.0/0"]},
+        "routes": {"table": 40, "nextHops": [{"device": "net1", "destinations": ["0.0.0.0/0"]}]},
     });
     assert_eq!((&status["replicas"], &status["appliedGeneration"]), (&json!([replica]), &json!(1)));
 

@@ -65,6 +65,10 @@ fn of_application(reported: &Reported) -> Vec<Finding> {
         }
         _ => {}
     }
+    if let Some(attached) = status.attached().filter(|attached| attached.holds() == Some(false)) {
+        let severity = if Reason::Syncing.is(&attached.reason) { Warning } else { Error };
+        findings.push(says(severity, &attached.message).because(&attached.reason));
+    }
     findings.extend(of_excluded_pods(status));
     let is_overridden = status.replicas.iter().flat_map(|it| &it.notes).any(|it| Reason::Overridden.is(&it.reason));
     if findings.is_empty() && !is_overridden {

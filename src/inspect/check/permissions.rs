@@ -24,6 +24,8 @@ struct Sections {
     secrets: Vec<Rule>,
     lease: Vec<Rule>,
     certificate: Vec<Rule>,
+    links: Vec<Rule>,
+    endpoints: Vec<Rule>,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +48,8 @@ pub struct Setup {
     /// The name of the webhook's configuration, in the namespace of its Secret.
     pub webhook: Option<Key>,
     pub holds_selected_pods: bool,
+    /// Nothing, if there is no agent.
+    pub agent_namespace: Option<String>,
 }
 
 /// One verb on one resource.
@@ -98,6 +102,10 @@ impl Setup {
         }
         if self.holds_selected_pods {
             needs.extend(of(&sections.selected, None));
+        }
+        if let Some(namespace) = &self.agent_namespace {
+            needs.extend(of(&sections.links, Some(namespace)));
+            needs.extend(of(&sections.endpoints, Some("default")));
         }
         for secret in secrets {
             let in_namespace = of(&sections.secrets, Some(secret.namespace()));
@@ -157,12 +165,14 @@ mod tests {
             lease_namespace: Some("ops".into()),
             webhook: Some(Key::new("home", "sync")),
             holds_selected_pods: true,
+            agent_namespace: Some("ops".into()),
         });
         for (need, is_always_needed) in [
             ("watch namespaces", true),
             ("get customresourcedefinitions sdewanapplications.batch.sdewan.akraino.org", true),
             ("get the Secret edge/cnf-cert", true),
             ("create leases in ops", false),
+            ("patch sdewannodes in ops", false),
             ("update leases ops/sdewan-sync", false),
             ("patch mutatingwebhookconfigurations sync", false),
             ("patch mutatingwebhookconfigurations sync-selected", false),

@@ -61,6 +61,7 @@ impl Controller {
         let is_elected = flag("--leader-elect") != Some("false");
         let setup = Setup {
             lease_namespace: is_elected.then(|| namespace("--leader-election-namespace").into()),
+            agent_namespace: flag("--cluster-cidrs").map(|_| namespace("--leader-election-namespace").into()),
             holds_selected_pods: flag("--webhook-selected-configuration").is_some(),
             webhook: flag("--webhook-configuration").map(|name| Key::new(namespace("--webhook-namespace"), name)),
         };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::queue::{Kind, Queue};
 use crate::{
     model::{Change, DesiredState, Identity, Key, News, Pod},
-    report::{Facts, gates},
+    report::{Facts, gates, links::LinkNews},
 };
 
 /// Longer than a new pod's rule takes, so that one write goes from `In Sync` to `In Sync`, or opens a new pod's gate.
@@ -47,9 +47,7 @@ pub fn of_news(queue: &mut Queue, replica: &Identity, news: &News, facts: &Facts
         ask_pods(queue, pods, GATE_DELAY);
     } else {
         for pod in pods {
-            // The kubelet takes a pod's annotations within 0.1 s of reporting its address, and then not for a second.
-            let opens = gates::decide(facts, pod).is_some_and(|patch| patch.condition.open);
-            ask_pods(queue, [pod], if opens { Duration::ZERO } else { GATE_DELAY });
+            ask_pod_that_may_open(queue, pod, facts);
         }
     }
     let Some(cnf) = state.cnfs.get(&replica.deployment).filter(|_| news.every_application || news.routes) else {
@@ -68,6 +66,26 @@ pub fn of_news(queue: &mut Queue, replica: &Identity, news: &News, facts: &Facts
     if news.every_application {
         ask_pods(queue, running, Duration::ZERO);
     }
+}
+
+pub fn of_links(queue: &mut Queue, news: &LinkNews, facts: &Facts) {
+    for node in &news.nodes {
+        queue.ask((Kind::Node, Key::new(facts.links.namespace().unwrap_or_default(), node)), Instant::now());
+    }
+    ask(queue, Kind::Application, &news.applications);
+    let gated = Vec::from_iter(news.pods.iter().filter(|pod| facts.state.is_gated(pod)));
+    if gated.len() > FEW_PODS {
+        return ask_pods(queue, gated, GATE_DELAY);
+    }
+    for pod in gated {
+        ask_pod_that_may_open(queue, pod, facts);
+    }
+}
+
+/// The kubelet takes a pod's annotations within 0.1 s of reporting its address, and then not for a second.
+fn ask_pod_that_may_open(queue: &mut Queue, pod: &Key, facts: &Facts) {
+    let opens = gates::decide(facts, pod).is_some_and(|patch| patch.condition.open);
+    ask_pods(queue, [pod], if opens { Duration::ZERO } else { GATE_DELAY });
 }
 
 fn ask<'a>(queue: &mut Queue, kind: Kind, keys: impl IntoIterator<Item = &'a Key>) {

@@ -25,6 +25,7 @@ use super::{
     events::{Event, EventFilter},
     facts::Facts,
     gates::GatePatch,
+    links::{LinkNews, NodeWrite},
     requests,
 };
 use crate::{
@@ -35,6 +36,7 @@ use crate::{
 };
 
 const CONFLICT_PAUSE: Duration = Duration::from_millis(400);
+const NODE_PAUSE: Duration = Duration::from_millis(10);
 const ERROR_PAUSE: Duration = Duration::from_secs(2);
 /// So that a new pod's rule does not wait behind the status of thousands.
 const JOBS_AT_A_TIME: usize = 32;
@@ -44,6 +46,7 @@ enum Write {
     Finalizers { before: Box<Resource<()>>, finalizers: Vec<String> },
     Status { before: Box<Resource<()>>, status: Box<Status> },
     Gate(GatePatch),
+    Node(NodeWrite),
     Event(Event),
 }
 
@@ -88,6 +91,7 @@ impl Write {
                 requests::set_status(client, kind.of_resource(), key, &before.resource_version, status).await
             }
             Self::Gate(patch) => requests::set_gate(client, key, patch, signer).await,
+            Self::Node(write) => requests::write_node(client, key, write).await,
             Self::Event(event) => requests::record(client, event).await,
         }
     }
@@ -146,6 +150,10 @@ impl Writer {
         }
     }
 
+    pub fn note_links(&mut self, news: &LinkNews, facts: &Facts) {
+        concerns::of_links(&mut self.queue, news, facts);
+    }
+
     /// Waits until a write has ended or a job's time has come. Nothing is lost if it is dropped.
     pub async fn wake(&mut self) -> Wake {
         if self.has_more {
@@ -186,6 +194,7 @@ impl Writer {
                 self.applications.next_write(job, facts, now - self.term?.began, &mut self.queue)
             }
             Kind::Pod => self.term.and_then(|_| self.pods.next_write(key, facts)).map(Write::Gate),
+            Kind::Node => self.term.and_then(|_| facts.links.next_write(key.name())).map(Write::Node),
             Kind::Event => self.outbox.take(key).map(Write::Event),
         }
     }
@@ -231,6 +240,8 @@ impl Writer {
                     self.raise_unless_repeated(event);
                 }
             }
+            // The watch is about to show the write, and until then it would be made again.
+            Write::Node(_) => return (NODE_PAUSE, false),
             Write::Event(_) => {}
         }
         (Duration::ZERO, false)

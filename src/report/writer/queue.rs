@@ -25,6 +25,7 @@ const MOST_TIMED: usize = 8192;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Kind {
+    Node,
     Pod,
     Application,
     Route,

@@ -61,7 +61,7 @@ fn no_pod_is_sent_where_there_is_no_route() {
     // The CNF lists table 7 only once a rule names it.
     let video = [with("web", json!({})), with("video", json!({"routingTable": 7, "destinations": ["10.0.0.0/8"]}))];
     for _run in 0..2 {
-        says(&exits(1, &site, staged, &video), &["video: its pods' traffic leaks, since table 7 is empty"]);
+        says(&exits(1, &site, staged, &video), &["video: its pods' traffic is not steered", "table 7 is empty"]);
     }
     let moved = [with("web", json!({"routingTable": 7}))];
     says(&exits(1, &site, "apply", &moved), &["nothing was written", "table 7 is empty"]);

@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some declared routes are not in place. Run `kubectl get sdewanroutes -A -o wide`.
+      - alert: SdewanPodsNotAttached
+        expr: sdewan_unattached_pods > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Some pods have no working link to their CNF. `sdewan-sync check` names them, and the cause.
       - alert: SdewanNoCnf
         expr: sdewan_applications{reason="NoCnf"} > 0
         for: 2m

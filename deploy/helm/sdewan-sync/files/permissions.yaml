@@ -76,3 +76,16 @@ certificate:
     resources: [secrets]
     resourceNames: ["NAME-webhook"]
     verbs: [get, list, watch, create, patch]
+
+# In the controller's namespace, if there is an agent.
+links:
+  - apiGroups: [batch.sdewan.akraino.org]
+    resources: [sdewannodes]
+    verbs: [list, watch, create, patch, delete]
+
+# In the namespace `default`, if there is an agent. The API server's own addresses must never enter a link.
+endpoints:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [list, watch]

@@ -98,6 +98,11 @@ spec:
             {{- with .Values.pruneCidrs }}
             - --prune-cidrs={{ join "," . }}
             {{- end }}
+            {{- $agent := .Values.agent | default dict }}
+            {{- if $agent.enabled }}
+            - --cluster-cidrs={{ join "," $agent.clusterCidrs }}
+            - --link-port={{ $agent.port | default 4790 | int }}
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}

@@ -19,3 +19,7 @@ metadata:
 {{- if include "sdewan-sync.hasWebhook" . }}
 {{- include "sdewan-sync.grant" (dict "root" . "suffix" "-webhook" "rules" $may.certificate "namespace" .Release.Namespace) }}
 {{- end }}
+{{- if (.Values.agent | default dict).enabled }}
+{{- include "sdewan-sync.grant" (dict "root" . "suffix" "-links" "rules" $may.links "namespace" .Release.Namespace) }}
+{{- include "sdewan-sync.grant" (dict "root" . "suffix" "-endpoints" "rules" $may.endpoints "namespace" "default") }}
+{{- end }}
