@@ -64,7 +64,7 @@ impl World {
     pub fn pod(&mut self, name: &str, n: u32, mut changes: Value) -> Change {
         changes["metadata"]["uid"] = name.into();
         let pod: slim::Pod = decode(manifest_of_pod(name, n, &changes));
-        self.index.apply(Event::Pod(key(name), Some(pod.project(true))))
+        self.index.apply(Event::Pod(key(name), Some(pod.project_for_links(true))))
     }
 
     /// A ready pod of the Deployment that its name begins with: `cnf1-a` is of `cnf1`.

@@ -1,5 +1,6 @@
 //! What status and gates say, for each state in which a replica can be.
 
+mod links;
 mod routes;
 
 use lab::ip;
