@@ -91,7 +91,9 @@ fn an_unreachable_site_is_waited_for_and_holds_up_no_other() {
         "members": [{"namespace": "default", "name": "web-1", "addresses": [ip(1)], "steered": true}],
     });
     assert_eq!(rows, json!({"items": [row]}));
-    let on_edge = |state| format!(r#""edge","read":true,"kind":"SdewanApplication","namespace":"default","name":"web","state":"{state}""#);
+    let on_edge = |state| {
+        format!(r#""edge","read":true,"kind":"SdewanApplication","namespace":"default","name":"web","state":"{state}""#)
+    };
     watch.says(&["Unreachable", &on_edge("In Sync")]);
 
     edge.stop_api();

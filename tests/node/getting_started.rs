@@ -1,41 +1,40 @@
-//! docs/getting-started.md, followed as written on a node with nothing but a CNF.
+//! docs/getting-started.md, followed as written on two nodes with nothing but a CNF.
+
+use std::fs;
 
 use lab::{
-    cnf::WAN_TABLE,
-    node::{Edge, busybox},
+    node::{NODES, TwoNodes, busybox},
     tools::from_the_manual,
     until_it,
 };
 
-use crate::{SHARED, tables};
+use crate::SHARED;
 
 #[test]
 fn the_manual_leads_from_nothing_to_a_steered_packet() {
-    // One node runs at a time.
+    // One cluster runs at a time.
     let mut shared = SHARED.lock();
     *shared = None;
-    let edge = Edge::bare();
-    let (busybox, lab_pod) = (busybox(), edge.file("bin/lab-pod"));
-    let programs = [(&*busybox, "bin/ip"), (&*busybox, "bin/sleep"), (&*lab_pod, "lab-pod")];
-    edge.add_image("docker.io/library/busybox:1.37", &programs, &[]);
-    until_it("the CNF is ready", || edge.ready_cnf(), Option::is_some);
-    edge.cnf_suffers("empty-table 40");
-    let follow = |words| edge.shell(&from_the_manual("getting-started.md", words).replace("REGISTRY", "localhost"));
-
-    assert_eq!(follow("--label-columns").matches(" cnf1").count(), 3);
-    follow("helm install");
-    edge.admits_pods();
-    for step in ["samples/route.yaml", "samples/application.yaml", "kind: Pod"] {
-        follow(step);
+    let nodes = TwoNodes::bare();
+    let (busybox, lab_pod) = (busybox(), nodes.file("bin/lab-pod"));
+    for node in NODES {
+        let programs = [(&*busybox, "bin/sleep"), (&*lab_pod, "lab-pod")];
+        nodes.node(node).add_image("docker.io/library/busybox:1.37", &programs, &[]);
     }
-    follow("sdewan-sync check");
-    let answers = follow("ip route get");
-    assert!(
-        answers.contains(&format!("via {} ", edge.ready_cnf().unwrap())) && answers.contains("table 40"),
-        "{answers}"
-    );
-    assert!(edge.shell("kubectl logs web --container sdewan-wait").contains("steered: "), "the pod did not wait");
-    edge.shell("kubectl exec web --container web -- /lab-pod send web 10 203.0.113.1");
-    edge.hears_from("web");
-    assert_eq!(tables(&edge, "web"), [WAN_TABLE]);
+    nodes.replicas();
+    let follow = |words| nodes.shell(&from_the_manual("getting-started.md", words).replace("REGISTRY", "localhost"));
+
+    assert_eq!(follow("--label-columns").matches("cnf1-").count(), 2);
+    follow("helm install");
+    nodes.admits_pods();
+    follow("sdewan-sync apply");
+    let answers = follow("sdewan-sync check");
+    assert!(answers.contains("is steered to 203.0.113.1"), "{answers}");
+    assert!(nodes.shell("kubectl logs web --container sdewan-wait").contains("steered: "), "the pod did not wait");
+
+    nodes.shell("kubectl exec web --container web -- /lab-pod send web 10 203.0.113.1");
+    let address = nodes.shell("kubectl get pod web --output 'jsonpath={.status.podIP}'");
+    let heard = || fs::read_to_string(nodes.packet_log()).unwrap();
+    let heard = until_it("all have arrived", heard, |log| log.matches('\n').count() == 10);
+    assert!(heard.lines().all(|line| line.ends_with(&format!(" wan {address}"))), "{heard}");
 }

@@ -1,4 +1,4 @@
-//! Each way in docs/leaks.md to make a member's packets leak: it is mended, or `check` names it.
+//! Each known way to make a member's packets leak: it is mended, or `check` names it.
 
 use std::time::Duration;
 

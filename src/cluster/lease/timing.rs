@@ -3,6 +3,10 @@
 //! A leader has two proofs that nobody else writes. After a renewal, a standby must see the Lease stand still and then
 //! wait out its takeover. After a read that shows the Lease as ours, it must still wait out its takeover. The second
 //! needs no write, so admission webhooks that delay or refuse renewals do not stop a leader.
+//!
+//! A leader survives Lease writes of up to 34 s, the API server's own limit, while reads take under 3 s. It then promises
+//! a longer Lease, so a dead one is replaced later. A standby that was itself cut off or frozen takes no Lease for 13 s,
+//! so that it does not act on stale caches. A write in flight to a hung replica delays a handover by up to its 30 s.
 
 use std::time::Duration;
 

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// `wait` starts about as fast in these as with no limit. docs/steered-before-start.md has the measurement.
+/// `wait` starts about as fast in these as with no limit. `cargo xtask bench-node` measures that.
 const CPU: &str = "50m";
 const MEMORY: &str = "32Mi";
 

@@ -2,6 +2,19 @@
 //!
 //! Less is asked of an address for as long as some cause for that lasts. Each cause is in the kernel or the records,
 //! and is looked for there each time, but for a loss, which lasts until the replica has been read twice.
+//!
+//! These corners are known, and are why the manual asks for rules to be made through the CNF's API:
+//!
+//! - After records are lost and the controller restarts, a rule's table is unknown. A claim for the wrong table that is
+//!   itself cut short can pass for a right one.
+//! - Someone's rule with no record, for a pod's address and another table, is found out only when it is claimed. At
+//!   priorities 120 to 185 it can be taken for ours, or be deleted with one of ours. It also passes for ours where a
+//!   record of ours names the address and our rule is gone. A CNF that lists no tables then looks healthy.
+//! - After records were lost, a rule of ours at priority 184 or 185 can pass for one of upstream's list. When that list
+//!   is deleted, the address's packets take that rule's table.
+//! - An address that someone else's record names keeps its last rule for as long as that record stays. If they remove
+//!   the rule, ours comes at the next full reading.
+//! - Upstream's list stays for as long as deleting it would take a pod's rule for a range.
 
 use super::{
     oracle::{PLAIN, UNSTEERED, ways_in},

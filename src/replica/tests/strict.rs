@@ -2,6 +2,9 @@
 //!
 //! Nobody else writes to the CNF here, and it loses nothing. A write is in flight over several moments, so the cluster
 //! can change in the middle of one. A restart builds the index and the machine anew.
+//!
+//! A torn record stays until its replica restarts, and steers nothing. A pod that gets an address while the rule of its
+//! last owner is being deleted waits for that write and its own.
 
 use std::collections::VecDeque;
 

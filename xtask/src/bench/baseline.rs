@@ -1,4 +1,8 @@
 //! What the controller is compared with, in milliseconds: the CNF's floor, and upstream's method as a baseline.
+//!
+//! The floor is one POST of one address, on an open and idle connection, until its rule is in the kernel. Upstream's
+//! method is to GET the list and PUT all of it, over a new connection. It is run once at each size, with the new pod in
+//! the middle of the list, and is charged no watch and no login.
 
 use std::{
     net::Ipv4Addr,

@@ -1,4 +1,7 @@
 //! What ranges cost: each is a rule, and so a write, for every pod.
+//!
+//! A write is one POST of such a rule on an open and idle connection, until its reply. Medians are of 11 pods. A catch-up
+//! runs from the creation of the replica's pod to its last rule.
 
 use std::{
     ops::Range,

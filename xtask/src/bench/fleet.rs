@@ -1,4 +1,7 @@
 //! `apply` across 200 contexts on two real API servers, with and without dead ones, and `diff`.
+//!
+//! Each context has a namespace of its own. Half of the dead ones refuse connections, and half hang. The times of `apply`
+//! are medians of three runs. The `diff` changes a selector, so it lists each site's pods.
 
 use std::{
     net::TcpListener,

@@ -1,6 +1,6 @@
 //! The benchmark: the release binary against a real API server and the simulator at the real CNF's costs.
 //!
-//! docs/performance.md gives the method of each row.
+//! Each part's file gives its method.
 
 mod baseline;
 mod chart;
@@ -54,10 +54,6 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     chart: Option<PathBuf>,
 
-    /// Put each part's table in this Markdown page, in place of the one there
-    #[arg(long, value_name = "PATH")]
-    page: Option<PathBuf>,
-
     /// Write every figure here as JSON
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
@@ -84,8 +80,7 @@ pub fn run(binary: &Path, args: &Args) -> bool {
         let mut results = Results::default();
         results.attempt(&name, |results| part.run(&binary, args, results));
         eprintln!("  took {:.0?}", start.elapsed());
-        println!("<!-- {name} -->\n{}\n", results.table());
-        args.page.iter().for_each(|page| _ = all.attempt("Writing the page", |_| results.write_to(page, &name)));
+        println!("## {name}\n\n{}\n", results.table());
         all.0.extend(results.0);
         let json = serde_json::json!({"results": all.0}).to_string();
         args.json.iter().for_each(|path| std::fs::write(path, &json).unwrap());

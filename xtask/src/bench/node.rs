@@ -1,4 +1,8 @@
 //! On a real node: how long a pod takes to its first packet, what admission costs, and the limits of waiting.
+//!
+//! Pods start one at a time, spread evenly across the kubelet's second, with their images on the node. Most of a start is
+//! the kubelet's, which looks at a pod's containers once a second. Admission is 2,000 calls with a 9 KB pod, on one TLS
+//! connection over loopback.
 
 use std::{
     collections::BTreeMap,

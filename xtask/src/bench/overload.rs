@@ -1,4 +1,8 @@
 //! A CNF that cannot keep up with one application's pods, and how a quiet application fares beside it.
+//!
+//! The busy application's pods are replaced, oldest first, for about 25 s. Beside it the quiet one gains pods at random
+//! moments, and an application of one pod is made and deleted over and over. A pod that leaves before its turn has
+//! waited all its life, and a rule is stale from its pod's deletion. Both loads are past what the file store can serve.
 
 use std::{
     path::Path,

@@ -1,9 +1,6 @@
 //! The benchmark's figures, as Markdown tables.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    path::Path,
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde_json::{Value, json};
 
@@ -40,13 +37,6 @@ impl Results {
         let head = ["| Measure | Result | At most | Verdict | Detail |", "|---|---|---|---|---|"].map(String::from);
         head.into_iter().chain(self.0.iter().map(line)).collect::<Vec<_>>().join("\n")
     }
-
-    /// Replaces the table that follows the comment `<!-- PART -->`.
-    pub fn write_to(&self, page: &Path, part: &str) {
-        let text = std::fs::read_to_string(page).unwrap();
-        let text = with_table(&text, part, &self.table());
-        std::fs::write(page, text.unwrap_or_else(|| panic!("{} has no <!-- {part} -->", page.display()))).unwrap();
-    }
 }
 
 fn line(row: &Value) -> String {
@@ -62,19 +52,12 @@ fn line(row: &Value) -> String {
     format!("| {} | {} | {} | {verdict} | {} |", text("measure"), result.trim(), number("target"), text("detail"))
 }
 
-fn with_table(page: &str, part: &str, table: &str) -> Option<String> {
-    let marker = format!("<!-- {part} -->\n");
-    let (before, after) = page.split_once(&marker)?;
-    let rest: String = after.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
-    Some(format!("{before}{marker}{table}\n{rest}"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_keeps_the_figures_around_it_and_a_table_replaces_only_its_own() {
+    fn a_failure_keeps_the_figures_around_it() {
         let mut results = Results::default();
         results.attempt("Case", |results| {
             results.add("Before", 1.0, "s", Some(1.2), String::new());
@@ -85,8 +68,5 @@ mod tests {
         let rows = "| Before | 1 s | 1.2 | met |  |\n| Case |  |  | FAILED | waited in vain |\n\
                     | After | 1.2 s | 1.2 | MISSED | a\\|b |";
         assert!(results.table().ends_with(rows) && !results.are_met(), "{}", results.table());
-
-        let page = "<!-- a -->\n| 1 |\n| 2 |\n\n<!-- b -->\n| 3 |\n";
-        assert_eq!(with_table(page, "a", "| 4 |").unwrap(), "<!-- a -->\n| 4 |\n\n<!-- b -->\n| 3 |\n");
     }
 }

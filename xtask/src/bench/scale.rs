@@ -1,4 +1,8 @@
 //! Memory and processor time as the cluster grows.
+//!
+//! The large sizes use the synthetic `feed`, and each CNF has one replica. An event's processor time includes its CNF
+//! write, its status write, and the read of the kernel that follows a write. Events on one CNF share those reads. It
+//! leaves out the periodic checks and the load at rest, which do not follow events.
 
 use std::{
     path::Path,

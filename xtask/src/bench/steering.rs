@@ -1,4 +1,9 @@
 //! How long a pod waits for its rule: alone, under churn, in a rollout and on a new replica.
+//!
+//! A time to steer runs from the API server's reply to the write of the pod's address, until the rule is in the kernel.
+//! The watch can tell the controller before that reply is read, so a ratio to the floor can come out just under 1.
+//! Medians are of 21 pods, each beside a floor of its own, and the p99 under churn is of 500. A rollout replaces 100 pods
+//! in one second, and is timed from its last pod event. The CNF is of the uci kind, over TLS, with strongSwan's rule.
 
 use std::{
     collections::BTreeMap,

@@ -72,9 +72,8 @@ fn network_plugin(index: usize) -> Value {
 }
 
 impl TwoNodes {
-    /// With the chart and its agent installed by these further options, the namespace `shop`, and the CNF `cnf1`, which
-    /// has a replica on each node.
-    pub fn start(helm_options: &str) -> Self {
+    /// With the CNF `cnf1`, which has a replica on each node, and nothing installed.
+    pub fn bare() -> Self {
         let mut nodes = Self { second: None, first: Edge::on(Node::start_with(&network_plugin(0))) };
         nodes.set_up_network(&nodes.first, 0);
         nodes.start_second();
@@ -88,6 +87,12 @@ impl TwoNodes {
             &container,
             &json!({"topologySpreadConstraints": [spread], "terminationGracePeriodSeconds": 2}),
         );
+        nodes
+    }
+
+    /// The same, with the chart and its agent installed by these further options, and the namespace `shop`.
+    pub fn start(helm_options: &str) -> Self {
+        let nodes = Self::bare();
         let agent = format!("--set=agent.enabled=true --set='agent.clusterCidrs={{{}}}'", CLUSTER_RANGES.join(","));
         nodes.helm("install", &format!("--create-namespace {agent} {helm_options}"));
         nodes.namespace("shop", json!({"pod-security.kubernetes.io/enforce": "baseline"}));

@@ -1,5 +1,10 @@
 //! Pod churn, edits and faults in seeded rounds. Each round ends with everything healed, and the invariants checked
 //! against the simulator's history of its rules.
+//!
+//! There are three CNFs of two replicas, of the uci and file generations. The lists-only one has gaps by its nature. A
+//! round is 10 to 40 random steps, and every sixth is an overload. An odd seed runs two controllers with leader election.
+//! The seed fixes the steps, but not their timing. Once a fault has taken a rule from an address with ranges or a second
+//! table, that address is excused from the checks for gaps and third ways until the round ends.
 
 mod changes;
 mod checks;
