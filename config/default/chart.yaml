@@ -637,7 +637,9 @@ spec:
                             type: string
                           rules:
                             description: For `Overridden`, each rule that takes all
-                              of some member's traffic. At most 100 are listed.
+                              of some member's traffic. For `RuleAhead`, each that
+                              matches by addresses alone, in the kernel's order. At
+                              most 100 are listed.
                             items:
                               properties:
                                 destination:

@@ -39,7 +39,20 @@ pub const RELEASED: &str = "released";
 pub const PROGRAM: &str = "sdewan-sync";
 
 fn crds() -> Vec<CustomResourceDefinition> {
-    vec![SdewanApplication::crd(), SdewanRoute::crd(), node::SdewanNode::crd()]
+    [SdewanApplication::crd(), SdewanRoute::crd(), node::SdewanNode::crd()].map(adoptable_by_helm).into()
+}
+
+/// Helm refuses to install over an object that does not name the release. These name the one that the manual installs,
+/// so that a CRD can be applied by hand first.
+fn adoptable_by_helm(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let annotations = [
+        ("helm.sh/resource-policy", "keep"),
+        ("meta.helm.sh/release-name", PROGRAM),
+        ("meta.helm.sh/release-namespace", "sdewan-system"),
+    ];
+    crd.metadata.annotations = Some(annotations.map(|(key, value)| (key.into(), value.into())).into());
+    crd.metadata.labels = Some([("app.kubernetes.io/managed-by".into(), "Helm".into())].into());
+    crd
 }
 
 /// One YAML document for each CRD.

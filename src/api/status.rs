@@ -347,7 +347,7 @@ pub struct Note {
     pub reason: String,
     /// What was seen, and what to do.
     pub message: String,
-    /// For `Overridden`, each rule that takes all of some member's traffic. At most 100 are listed.
+    /// For `Overridden`, each rule that takes all of some member's traffic. For `RuleAhead`, each that matches by addresses alone, in the kernel's order. At most 100 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<OtherRecord>,
 }

@@ -102,11 +102,16 @@ pub struct OtherRule {
 }
 
 impl OtherRule {
-    /// Whether it is known to match all traffic from its source. The kernel's listing hides some conditions, such as the
-    /// interface in mwan3's rules for all sources.
+    /// Whether it is known to match every packet from its source to its destination. The kernel's listing hides some
+    /// conditions, such as the interface in mwan3's rules for all sources.
+    pub fn goes_by_addresses_alone(&self) -> bool {
+        let is_fully_known = self.record.is_some() || self.rule.source.prefix_len() > 0 || self.rule.has_destination();
+        is_fully_known && !self.rule.is_conditional
+    }
+
+    /// Whether it is known to match all traffic from its source.
     pub fn takes_all_traffic(&self) -> bool {
-        let is_fully_known = self.record.is_some() || self.rule.source.prefix_len() > 0;
-        is_fully_known && !self.rule.has_destination() && !self.rule.is_conditional
+        self.goes_by_addresses_alone() && !self.rule.has_destination()
     }
 }
 

@@ -71,7 +71,6 @@ pub fn for_replica(state: &DesiredState, key: &Key, tracked: &Tracked, replica: 
     }
     let is_delayed = replica.report.delayed.contains(key) || replica.report.overdue.contains_key(key);
     note(Reason::Overloaded, advice.overload.filter(|_| is_delayed).map(overloaded));
-    note(Reason::RuleAhead, advice.rules_ahead.get(key).map(|rules| rules_ahead(rules)));
     let is_told =
         || is_among_first(state, key, replica, |_, _| true) || is_among_first(state, key, replica, is_unconfined);
     if !advice.unknown_rules.is_empty() && is_told() {
@@ -89,6 +88,7 @@ pub fn for_replica(state: &DesiredState, key: &Key, tracked: &Tracked, replica: 
                       its rule for a moment, a write that is cut short can strand rules, and a lost rule goes unseen. \
                       Upgrade the CNF.";
     note(Reason::ListsOnly, (advice.generation == Some(Generation::ListsOnly)).then(|| lists_only.into()));
+    notes.extend(advice.rules_ahead.get(key).map(|rules| rules_ahead(rules)));
     if let Some((rules, traffic)) = advice.rules_ahead.get(key).zip(tracked.placement.traffic()) {
         notes.extend(overridden(rules, traffic.table));
     }
@@ -163,15 +163,21 @@ fn many_rules(largest: &Key) -> String {
     )
 }
 
-fn rules_ahead(rules: &[OtherRule]) -> String {
+fn rules_ahead(rules: &[OtherRule]) -> Note {
     let describe = |OtherRule { record, rule }: &OtherRule| match record {
         Some(name) => format!("{} ({rule})", excerpt(name, 80)),
         None => format!("one with no record ({rule})"),
     };
-    format!(
+    let message = format!(
         "Someone else's rules come before ours for a member, and decide for the traffic that they match: {}.",
         joined(rules.iter().take(RULES_IN_A_MESSAGE).map(describe), "; ")
-    )
+    );
+    let with_table = |other: &OtherRule| OtherRecord {
+        table: other.rule.table.map_or("unknown".into(), |table| table.to_string()),
+        ..typed(other)
+    };
+    let rules = rules.iter().filter(|other| other.goes_by_addresses_alone()).take(LISTED_RULES).map(with_table);
+    Note { rules: rules.collect(), ..Note::new(Reason::RuleAhead, message) }
 }
 
 /// The note on rules ahead of ours that leave ours nothing to steer. A rule with a destination is not among them, since

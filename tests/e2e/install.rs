@@ -266,6 +266,23 @@ fn the_last_release_is_upgraded_with_its_own_values_and_entries_outlive_upgrades
     }
 }
 
+#[test]
+fn checks_advice_for_a_missing_crd_leaves_helm_free_to_install_and_upgrade() {
+    for helm in [helm_3(), tool("helm")] {
+        let site = bare_site();
+        let findings = site.cli(&["check"]).fails_with("is missing");
+        shell(&site, findings.split('`').find(|it| it.starts_with("sdewan-sync crd")).unwrap()).succeeds();
+        let helm = site.program(helm);
+        install_with(&helm, CHART, &[]).succeeds();
+        let later = tempfile::tempdir().unwrap();
+        copy_of_chart(&later.path().join("chart"));
+        let crds = later.path().join("chart/files/crd.yaml");
+        fs::write(&crds, fs::read_to_string(&crds).unwrap().replace("name: State\n", "name: Later\n")).unwrap();
+        install_with(&helm, later.path().join("chart").to_str().unwrap(), &[]).succeeds();
+        assert!(site.get(lab::cluster::CRD).unwrap()["spec"].to_string().contains("\"Later\""));
+    }
+}
+
 /// The steps of docs/migrating.md.
 fn hands_the_crd_over(helm: &Path) {
     let (site, old) = (bare_site(), tempfile::tempdir().unwrap());
@@ -273,7 +290,8 @@ fn hands_the_crd_over(helm: &Path) {
     fs::write(old.path().join("Chart.yaml"), "{apiVersion: v2, name: controllers, version: 0.1.0}").unwrap();
     fs::write(old.path().join("templates/crd.yaml"), older_crd().to_string()).unwrap();
     site.program(helm_3()).run(&["install", "old", old.path().to_str().unwrap()]).succeeds();
-    site.serves_applications();
+    // The other chart has no CRD for routes.
+    until("applications are served", || site.get(app_path("web").trim_end_matches("/web")).is_some());
     let cnf = site.cnf("cnf1");
     cnf.router().add_list("web", [ip(1), ip(2)]);
     site.pod("web-1", 1);
