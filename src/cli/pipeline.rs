@@ -235,12 +235,16 @@ impl Pipeline {
 
 /// One line for each pod that joins or leaves, however many applications that concerns.
 fn log_memberships(changes: &[MembershipChange]) {
+    // A pod's departure sorts ahead of its return with another address.
     let mut lines = BTreeMap::<_, Vec<_>>::new();
-    for MembershipChange { pod, application, addresses, joined } in changes {
-        lines.entry((pod, *joined, addresses)).or_default().push(application);
+    for MembershipChange { pod, application, addresses, departure } in changes {
+        lines.entry((pod, departure.is_none(), *departure, addresses)).or_default().push(application);
     }
-    for ((pod, has_joined, addresses), applications) in lines {
-        let verb = if has_joined { "joined" } else { "left" };
-        info!(%pod, address = %joined(addresses, ","), application = %some_of(&applications), "pod {verb}");
+    for ((pod, _, departure, addresses), applications) in lines {
+        let (address, application) = (joined(addresses, ","), some_of(&applications));
+        match departure {
+            None => info!(%pod, %address, %application, "pod joined"),
+            Some(cause) => info!(%pod, %address, %application, cause = cause.to_string(), "pod left"),
+        }
     }
 }

@@ -210,6 +210,7 @@ impl Pod {
             gate: self.gate(primary).filter(|_| !finished).map(|gate| PackedGate::new(gate, address)),
             host_network: self.spec.host_network,
             finished,
+            finished_by_deletion: finished && self.metadata.deletion_timestamp.is_some(),
             extras: (extras != Extras::default()).then(|| Box::new(extras)),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Index;
-use crate::model::{Application, CrdState, Key, Kind, Membership, Placement, Selection, Tracked};
+use crate::model::{Application, CrdState, Departure, Key, Kind, Membership, Placement, Selection, Tracked};
 
 impl Index {
     pub(super) fn set_application(&mut self, key: Key, application: Option<Application>) {
@@ -72,10 +72,11 @@ impl Index {
         }
         self.state.abandoned.retain(|pod| !selected.contains_key(pod));
 
+        let cause = if placement.is_leaving() { Departure::ApplicationDeleted } else { Departure::ApplicationChanged };
         for pod in before.selected.keys().chain(selected.keys().filter(|pod| !before.selected.contains_key(pod))) {
             let old = before.selected.get(pod).filter(|_| !before.placement.is_leaving());
             let new = selected.get(pod).filter(|_| !placement.is_leaving());
-            self.change.note_membership(key, pod, old, new);
+            self.change.note_membership(key, pod, old, new, cause);
             if self.state.is_gated(pod) {
                 self.change.gated_pods.insert(pod.clone());
             }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Index;
-use crate::model::{Key, Kind, Labels, Pod, Selection, Surroundings};
+use crate::model::{Departure, Key, Kind, Labels, Pod, Selection, Surroundings};
 
 fn replace<T>(map: &mut BTreeMap<Key, T>, key: &Key, value: Option<T>) -> Option<T> {
     match value {
@@ -39,7 +39,7 @@ impl Index {
         }
         let versions = before.into_iter().chain(pod);
         let candidates = versions.flat_map(|version| self.state.lookup.candidates(&key, &version.labels));
-        self.reselect(&candidates.cloned().collect(), &key);
+        self.reselect(&candidates.cloned().collect(), &key, Departure::of_pod(before, pod));
         self.track_replicas(&key, before, pod);
         self.repack_during_first_list();
     }
@@ -66,6 +66,7 @@ impl Index {
         self.reselect_where(
             |selection| selection.covers(name, before.as_ref()) != selection.covers(name, labels.as_ref()),
             |pod, _| pod.namespace() == name,
+            Departure::NamespaceRelabelled,
         );
         if before != labels {
             self.revisit_waiting_pods(|pod, _| pod.namespace() == name);
@@ -79,6 +80,7 @@ impl Index {
             self.reselect_where(
                 |selection| selection.covers_node(before.as_ref()) != selection.covers_node(labels.as_ref()),
                 |_, pod| pod.node.as_ref() == Some(&key),
+                if labels.is_some() { Departure::NodeRelabelled } else { Departure::NodeDeleted },
             );
         }
         if before.is_none() && self.listed.contains(&Kind::Nodes) {
@@ -93,7 +95,12 @@ impl Index {
     }
 
     /// Reselects the pods that are `is_there`, for the applications whose selection `is_affected`.
-    fn reselect_where(&mut self, is_affected: impl Fn(&Selection) -> bool, is_there: impl Fn(&Key, &Pod) -> bool) {
+    fn reselect_where(
+        &mut self,
+        is_affected: impl Fn(&Selection) -> bool,
+        is_there: impl Fn(&Key, &Pod) -> bool,
+        cause: Departure,
+    ) {
         let affected = self.state.applications.iter().filter(|(_, it)| it.placement.selection.iter().any(&is_affected));
         let affected: BTreeSet<_> = affected.map(|(key, _)| key.clone()).collect();
         if affected.is_empty() {
@@ -101,12 +108,12 @@ impl Index {
         }
         let pods = self.state.pods.iter().filter(|(key, pod)| is_there(key, pod)).map(|(key, _)| key.clone());
         for pod in pods.collect::<Vec<_>>() {
-            self.reselect(&affected, &pod);
+            self.reselect(&affected, &pod, cause);
         }
     }
 
     /// Decides again whether the pod is a member of each of these applications.
-    fn reselect(&mut self, applications: &BTreeSet<Key>, key: &Key) {
+    fn reselect(&mut self, applications: &BTreeSet<Key>, key: &Key, cause: Departure) {
         if applications.is_empty() {
             return;
         }
@@ -134,7 +141,7 @@ impl Index {
                 self.demands.join(&tracked.placement, membership);
             }
             if !tracked.placement.is_leaving() {
-                self.change.note_membership(application, key, before.as_ref(), after.as_ref());
+                self.change.note_membership(application, key, before.as_ref(), after.as_ref(), cause);
             }
             self.change.applications.insert(application.clone());
         }

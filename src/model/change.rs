@@ -5,7 +5,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-use super::{Addresses, Key, Membership};
+use super::{Addresses, Key, Membership, Pod};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Change {
@@ -35,14 +35,15 @@ impl Change {
         pod: &Key,
         old: Option<&Membership>,
         new: Option<&Membership>,
+        cause: Departure,
     ) {
         if old == new {
             return;
         }
-        for (membership, joined) in [(old, false), (new, true)] {
+        for (membership, departure) in [(old, Some(cause)), (new, None)] {
             let Some(Ok(addresses)) = membership.cloned() else { continue };
             let (pod, application) = (pod.clone(), application.clone());
-            self.memberships.push(MembershipChange { pod, application, addresses, joined });
+            self.memberships.push(MembershipChange { pod, application, addresses, departure });
         }
     }
 }
@@ -72,5 +73,42 @@ pub struct MembershipChange {
     pub pod: Key,
     pub application: Key,
     pub addresses: Addresses,
-    pub joined: bool,
+    /// Nothing, if the pod has joined.
+    pub departure: Option<Departure>,
+}
+
+/// Why a pod has left an application, in the words of the log.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, strum::Display)]
+pub enum Departure {
+    #[strum(to_string = "it was deleted")]
+    Deleted,
+    #[strum(to_string = "it finished")]
+    Finished,
+    #[strum(to_string = "its labels changed")]
+    Relabelled,
+    #[strum(to_string = "its address changed")]
+    Readdressed,
+    #[strum(to_string = "the labels of its namespace changed")]
+    NamespaceRelabelled,
+    #[strum(to_string = "the labels of its node changed")]
+    NodeRelabelled,
+    #[strum(to_string = "its node was deleted")]
+    NodeDeleted,
+    #[strum(to_string = "its application changed")]
+    ApplicationChanged,
+    #[strum(to_string = "its application was deleted")]
+    ApplicationDeleted,
+}
+
+impl Departure {
+    /// The cause, should this change to a pod take it out of an application.
+    pub fn of_pod(before: Option<&Pod>, after: Option<&Pod>) -> Self {
+        match before.zip(after) {
+            None => Self::Deleted,
+            Some((_, after)) if after.finished_by_deletion => Self::Deleted,
+            Some((_, after)) if after.finished => Self::Finished,
+            Some((before, after)) if before.labels != after.labels => Self::Relabelled,
+            Some(_) => Self::Readdressed,
+        }
+    }
 }

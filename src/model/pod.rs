@@ -11,6 +11,8 @@ pub struct Pod {
     pub address: Option<Ipv4Addr>,
     pub host_network: bool,
     pub finished: bool,
+    /// The kubelet marks a pod that is being deleted as finished, just before the pod goes.
+    pub finished_by_deletion: bool,
     pub gate: Option<PackedGate>,
     /// Boxed, since most pods have none.
     pub extras: Option<Box<Extras>>,
@@ -54,7 +56,7 @@ impl Pod {
 
     /// Whether the two are the same but for the gate `steered`, on which no membership depends.
     pub fn differs_only_in_gate(&self, other: &Self) -> bool {
-        let Self { labels, node, address, host_network, finished, gate: _, extras } = self;
+        let Self { labels, node, address, host_network, finished, finished_by_deletion: _, gate: _, extras } = self;
         (labels, node, address, extras) == (&other.labels, &other.node, &other.address, &other.extras)
             && (*host_network, *finished) == (other.host_network, other.finished)
     }

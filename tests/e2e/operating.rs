@@ -139,12 +139,14 @@ fn one_search_of_the_log_tells_who_had_an_address_and_when() {
     cnf.steers([]);
     site.pod("heir", 5);
     cnf.steers([5]);
+    controller.logs("pod=default/heir");
     let log = controller.log();
     let lines = log.lines().filter(|line| line.contains(&format!("address={} ", ip(5))));
     assert_eq!(
         lines.map(|line| line.split_once(" pod ").unwrap().1).collect::<Vec<_>>(),
-        ["joined pod=default/web-5", "left pod=default/web-5", "joined pod=default/heir"]
-            .map(|words| format!("{words} address={} application=default/web", ip(5)))
+        [("joined", "web-5", ""), ("left", "web-5", r#" cause="it was deleted""#), ("joined", "heir", "")].map(
+            |(verb, pod, cause)| format!("{verb} pod=default/{pod} address={} application=default/web{cause}", ip(5))
+        )
     );
 }
 
