@@ -90,7 +90,7 @@ fn a_bad_flag_or_variable_is_refused_by_name() {
     program().run(&["run", "--inject-timeout=soon"]).fails_with("expected never, or a time");
     program().run(&["release"]).fails_with("--keep-rules|--remove-rules");
     program().run(&["explain", "../secrets/x"]).fails_with("expected a Kubernetes name");
-    program().run(&["rules"]).fails_with("--cnf <PURPOSE>");
+    program().run(&["explain", "--to=db.example.com"]).fails_with("host names and IPv6 are not steered");
     program().run(&["check", "-n=../x"]).fails_with("expected a Kubernetes name");
 }
 

@@ -45,7 +45,7 @@ pub enum Command {
     Check(check::Args),
     /// Show the rules and routes that each replica of a CNF really holds, and whose they are
     Rules(rules::Args),
-    /// Say where a pod is steered, or why it is not
+    /// Say where pods are steered or why they are not, or follow a packet to one address
     Explain(explain::Args),
     /// In an init container: wait until the pod is steered
     Wait(wait::Args),

@@ -17,9 +17,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The CNF's sdewanPurpose
+    /// The CNF's sdewanPurpose [default: that of the only CNF]
     #[arg(long, value_name = "PURPOSE")]
-    cnf: String,
+    cnf: Option<String>,
 
     /// The CNF's namespace [default: every namespace]
     #[arg(short, long, value_parser = crate::api::object_name)]

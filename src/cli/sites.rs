@@ -36,6 +36,11 @@ impl Sites {
         fleet::sites(self.kubeconfig.as_deref(), &self.context, self.all_contexts)
     }
 
+    /// Whether the flags name one site, where a glob or `--all-contexts` may only happen to match one.
+    pub fn name_one(&self, sites: &[Site]) -> bool {
+        !self.all_contexts && matches!(sites, [site] if self.context.iter().all(|given| *given == site.name))
+    }
+
     /// Reads the input of each site too. A fault in it is reported ahead of one in the kubeconfig.
     pub fn load_with(&self, paths: &[PathBuf], intent: Intent) -> anyhow::Result<(Input, Vec<Site>)> {
         let sites = self.load();

@@ -25,7 +25,7 @@ use super::{
     marks::GROUP_LABEL,
 };
 use crate::{
-    api::{Condition, Member, ReplicaState, State},
+    api::{Condition, Member, MemberLink, ReplicaState, State},
     cluster::{
         self,
         client::status_code,
@@ -62,7 +62,38 @@ pub struct Row {
     pub replicas_in_sync: Option<usize>,
     pub replicas: Option<usize>,
     pub routed: Option<bool>,
-    pub members: Vec<Member>,
+    pub members: Vec<RowMember>,
+    /// How many members there are, only where `members` does not list them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_pods: Option<i64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub members_truncated: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RowMember {
+    namespace: String,
+    name: String,
+    addresses: Vec<String>,
+    /// Nothing, if the stored status cannot be believed.
+    steered: Option<bool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    missing_on: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    link: Option<MemberLink>,
+}
+
+impl RowMember {
+    fn new(Member { namespace, name, addresses, steered, missing_on, link }: Member) -> Self {
+        Self { namespace, name, addresses, steered: Some(steered), missing_on, link }
+    }
+
+    fn forget_steering(&mut self) {
+        self.steered = None;
+        self.missing_on.clear();
+        self.link = None;
+    }
 }
 
 /// A stored status says nothing of an edit that the controller has not seen.
@@ -89,7 +120,8 @@ enum Seen {
 impl Row {
     fn of_resource<K: Ours>(site: &Site, resource: &K) -> Self {
         let ((state, message), status) = (current_state(resource), resource.status().cloned().unwrap_or_default());
-        Self {
+        let member_pods = status.member_pods.filter(|&all| all > status.members.len() as i64);
+        let mut row = Self {
             site: site.name.clone(),
             read: true,
             kind: Some(K::kind(&()).into()),
@@ -106,14 +138,20 @@ impl Row {
                 status.replicas.iter().filter(|replica| replica.state == ReplicaState::InSync).count(),
             ),
             replicas: Some(status.replicas.len()),
-            members: status.members,
+            members: status.members.into_iter().map(RowMember::new).collect(),
+            member_pods,
+            members_truncated: member_pods.is_some(),
+        };
+        if resource.current_status().is_none() || state == State::Unknown {
+            row.members.iter_mut().for_each(RowMember::forget_steering);
         }
+        row
     }
 
     /// With no controller at work, an application's stored status is only what was true once.
     pub fn given(mut self, absence: Option<&str>) -> Self {
-        let Some(absence) = absence.filter(|_| self.namespace.is_some()) else { return self };
-        self.members.iter_mut().for_each(|member| member.steered = false);
+        let Some(absence) = absence.filter(|_| self.kind.is_some()) else { return self };
+        self.members.iter_mut().for_each(RowMember::forget_steering);
         let (state, message) = (State::Unknown.to_string(), absence.into());
         Self { state, message, routed: None, steered_pods: None, live_pods: None, replicas_in_sync: None, ..self }
     }
@@ -187,12 +225,15 @@ impl Query {
             );
             pages = found(applications)?.ok_or_else(Fault::missing_crd)?;
             pages.extend(unless_hidden(routes)?.into_iter().flatten());
-            Ok(if pages.is_empty() { None } else { Box::pin(liveness(client)).await.absence() })
+            if pages.is_empty() {
+                pages.push(keep(vec![self.absent(site, client)])?);
+                return Ok(None);
+            }
+            Ok(Box::pin(liveness(client)).await.absence())
         };
         let outcome = list.await;
         site.disconnect();
         Ok(match outcome {
-            Ok(_) if pages.is_empty() => (vec![keep(vec![self.absent(site)])?], None),
             Ok(absence) => (pages, absence),
             Err(fault) => (vec![keep(vec![Row::of_fault(site, fault)])?], None),
         })
@@ -289,7 +330,7 @@ impl Query {
                         *shown_fault = None;
                         turn.take();
                         if rows.is_empty() {
-                            show(&self.absent(site))?;
+                            show(&self.absent(site, client))?;
                         }
                     }
                     let mut gone = rows.extract_if(.., |key, _| key.0 == kind && !listed.contains(key));
@@ -327,15 +368,28 @@ impl Query {
         cluster::events(self.api::<K>(client), config).map(move |event| (K::KIND, event.map(seen))).boxed_local()
     }
 
-    fn absent(&self, site: &Site) -> Row {
-        Row { read: true, name: self.name.clone(), ..Row::of_site(site, "Absent", "No application matches.".into()) }
+    fn absent(&self, site: &Site, client: &Client) -> Row {
+        let namespace = self.searched_namespace(client);
+        let message = match namespace {
+            Some(namespace) => {
+                format!("Nothing matches in namespace {namespace}. Give another with -n, or -A for all.")
+            }
+            None => "Nothing matches in any namespace.".into(),
+        };
+        let (namespace, name) = (namespace.map(String::from), self.name.clone());
+        Row { read: true, namespace, name, ..Row::of_site(site, "Absent", message) }
+    }
+
+    /// Nothing stands for every namespace.
+    fn searched_namespace<'a>(&'a self, client: &'a Client) -> Option<&'a str> {
+        let is_everywhere = self.all_namespaces || self.group.is_some() && self.namespace.is_none();
+        (!is_everywhere).then(|| self.namespace.as_deref().unwrap_or(client.default_namespace()))
     }
 
     fn api<K: Ours>(&self, client: &Client) -> Api<K> {
-        if self.all_namespaces || self.group.is_some() && self.namespace.is_none() {
-            Api::all(client.clone())
-        } else {
-            Api::namespaced(client.clone(), self.namespace.as_deref().unwrap_or(client.default_namespace()))
+        match self.searched_namespace(client) {
+            Some(namespace) => Api::namespaced(client.clone(), namespace),
+            None => Api::all(client.clone()),
         }
     }
 

@@ -22,6 +22,12 @@ impl Reported {
         Some(&self.status).filter(|status| status.describes(&self.application))
     }
 
+    /// Whether its own status shows that no controller keeps it up to date.
+    pub fn is_unkept(&self) -> bool {
+        let ready = self.current().and_then(Status::ready);
+        ready.is_none_or(|it| Reason::NoController.is(&it.reason) || Reason::ControllerBlind.is(&it.reason))
+    }
+
     pub fn cnf(&self) -> Option<Key> {
         Some(Key::new(self.status.cnf_namespace.as_ref()?, self.status.cnf.as_ref()?))
     }

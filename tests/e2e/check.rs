@@ -44,8 +44,9 @@ fn nothing_is_green_while_the_controller_is_dead() {
     finds(&site.binary(), "error", "no controller at work since 20");
     let row = json_of(&site, &["status"])["items"][0].take();
     assert_eq!([&row["state"], &row["routed"]], [&json!("Unknown status"), &Value::Null]);
-    let explanation = json_of(&site, &["explain", "web-1"]);
-    assert!(explanation["steered"] == false && explanation["notes"].to_string().contains("cannot be known"));
+    assert_eq!([&row["members"][0]["name"], &row["members"][0]["steered"]], [&json!("web-1"), &Value::Null]);
+    let explanation = json_of(&site, &["explain", "web-1", "--to=10.20.0.1"]);
+    assert!(explanation["steered"].is_null() && explanation["notes"].to_string().contains("cannot be known"));
     let input = site.file("web.json");
     std::fs::write(&input, lab::manifest_of_app("web", &json!({})).to_string()).unwrap();
     site.cli(&["apply", "-f", input.to_str().unwrap(), "--timeout=5s"]).fails_with("no controller at work");

@@ -118,6 +118,18 @@ fn it_shows_whose_each_rule_is_and_the_routes_and_writes_nothing() {
 }
 
 #[test]
+fn it_needs_the_cnfs_name_only_among_several() {
+    let site = site();
+    let rules = || site.cli(&["rules", "--direct"]);
+    rules().fails_with("there is no CNF");
+    let first = site.cnf("cnf1");
+    assert!(rules().succeeds().contains("REPLICA"));
+    assert!(!first.take_requests().is_empty());
+    let _second = site.cnf("cnf2");
+    rules().fails_with("give --cnf one of cnf1, cnf2");
+}
+
+#[test]
 fn it_reads_the_older_generations_too() {
     for generation in [Generation::File, Generation::Oldest] {
         let (site, _cnf, _controller) = running_with(Options::of(generation), &[], [1]);

@@ -3,7 +3,7 @@
 use lab::{app_path, ip, until};
 use serde_json::json;
 
-use crate::{running, site};
+use crate::{explain::json_of, running, site};
 
 #[test]
 fn status_counts_the_members_and_says_why_others_are_left_out() {
@@ -45,6 +45,47 @@ fn the_list_of_members_is_capped_and_the_counts_are_not() {
     let status = site.status("web");
     assert_eq!((status["members"].as_array().unwrap().len(), &status["steeredPods"]), (100, &json!(120)));
     assert!(site.cli(&["explain", "web-99"]).succeeds().contains("is steered."), "it sorts past the cap");
+    let row = json_of(&site, &["status"])["items"][0].take();
+    assert_eq!([&row["membersTruncated"], &row["memberPods"]], [&json!(true), &json!(120)]);
+    assert_eq!(json_of(&site, &["explain", "--to=10.20.0.1"])["items"].as_array().unwrap().len(), 120);
+}
+
+#[test]
+fn an_absent_application_is_said_to_be_absent_from_the_namespace_that_was_searched() {
+    let site = site();
+    for (flag, namespace, words) in [
+        ("--timeout=30s", json!("default"), "in namespace default"),
+        ("-n=shop", json!("shop"), "in namespace shop"),
+        ("-A", json!(null), "in any namespace"),
+    ] {
+        let row = json_of(&site, &["status", "web", flag])["items"][0].take();
+        assert!(row["state"] == "Absent" && row["namespace"] == namespace, "{row}");
+        assert!(row["message"].to_string().contains(words), "{row}");
+    }
+}
+
+#[test]
+fn the_log_says_why_each_pod_left() {
+    let (site, cnf, controller) = running(1..=6);
+    let left = |pod: &str, cause: &str| {
+        let is_it = |line: &str| line.contains(&format!("pod left pod=default/{pod} ")) && line.contains(cause);
+        until(&format!("the log says of {pod} that {cause}"), || controller.log().lines().any(is_it));
+    };
+    site.label_pod("web-1", json!({"app": "other"}));
+    left("web-1", "its labels changed");
+    site.pod_status("web-2", json!({"phase": "Succeeded"}));
+    left("web-2", "it finished");
+    // A kubelet reports that a pod which is being deleted has finished, and only then lets it go.
+    site.linger("web-3");
+    site.pod_status("web-3", json!({"phase": "Failed"}));
+    left("web-3", "it was deleted");
+    site.label_pod("web-4", json!({"tier": "canary"}));
+    let stable = json!({"matchExpressions": [{"key": "tier", "operator": "DoesNotExist"}]});
+    site.patch(&app_path("web"), json!({"spec": {"podSelector": stable}}));
+    left("web-4", "its application changed");
+    cnf.steers([5, 6]);
+    site.delete_app("web");
+    left("web-5", "its application was deleted");
 }
 
 #[test]

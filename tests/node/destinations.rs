@@ -11,7 +11,11 @@ use lab::{
 };
 use serde_json::json;
 
-use crate::{ENDLESS, all_in_sync, edit_web, on_the_node};
+use crate::{
+    ENDLESS, all_in_sync, edit_web,
+    explain::{self, Fate},
+    on_the_node,
+};
 
 const LISTED: &str = "203.0.113.0/25";
 const EXCLUDED: &str = "203.0.113.64/26";
@@ -58,6 +62,9 @@ fn each_destination_takes_its_way_and_no_third_one_during_an_edit() {
             each_sends_a_round(edge);
             let expected = [0, 1, 2].map(|n| if old[n] == new[n] { vec![old[n]] } else { vec![old[n], new[n]] });
             SENDERS.iter().for_each(|pod| assert_eq!(ways(edge, pod), expected, "{pod}"));
+            for (destination, table) in DESTINATIONS.into_iter().zip(new) {
+                explain::agrees(edge, SENDERS[0], destination, Fate::Arrives(table));
+            }
             old = new;
         };
         for (new, spec) in [

@@ -14,8 +14,9 @@ use lab::{
 use serde_json::{Value, json};
 
 use crate::{
-    CONTROLLERS, ENDLESS, FAR, PODS, all_in_sync, edit_web, goes_by, on_the_node, start_the_controller,
-    stop_the_controller, tables,
+    CONTROLLERS, ENDLESS, FAR, PODS, all_in_sync, edit_web,
+    explain::{self, Fate},
+    goes_by, on_the_node, start_the_controller, stop_the_controller, tables,
 };
 
 /// Returns its address.
@@ -42,6 +43,7 @@ fn check_passes(edge: &Edge) {
 }
 
 /// The pod leaks, and a line of `check` has this severity and these words. Only an error makes it fail.
+/// `explain` knows of the leak too.
 #[track_caller]
 fn is_named(edge: &Edge, pod: &str, severity: &str, words: &str) {
     goes_by(edge, pod, MAIN_TABLE);
@@ -50,12 +52,14 @@ fn is_named(edge: &Edge, pod: &str, severity: &str, words: &str) {
             && ran.stdout.lines().any(|line| line.starts_with(severity) && line.contains(words))
     };
     until_it(&format!("check has the {severity} {words:?}"), || edge.run("sdewan-sync", &["check"]), names_it);
+    explain::agrees(edge, pod, FAR[0], Fate::Arrives(MAIN_TABLE));
 }
 
 #[track_caller]
 fn recovers(edge: &Edge, pod: &str) {
     goes_by(edge, pod, WAN_TABLE);
     check_passes(edge);
+    explain::agrees(edge, pod, FAR[0], Fate::Arrives(WAN_TABLE));
 }
 
 #[test]
@@ -133,7 +137,7 @@ fn check_names_a_fault_on_the_cnf() {
         is_named(edge, "member", "error", "table 2");
         edge.cnf_suffers(&format!("add-route {SECOND_UPLINK} 10.20.0.0/16"));
         edit_web(edge, json!({"destinations": [FAR_RANGE]}));
-        is_named(edge, "member", "warning", "DestinationNotRouted");
+        is_named(edge, "member", "error", "DestinationNotRouted");
         edge.cnf_suffers(&format!("add-route {SECOND_UPLINK} 0.0.0.0/0"));
         edit_web(edge, json!({"routingTable": null, "destinations": null}));
         all_in_sync(edge);

@@ -4,6 +4,7 @@
 
 mod agent;
 mod destinations;
+mod explain;
 mod getting_started;
 mod leaks;
 mod operating;

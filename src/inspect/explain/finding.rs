@@ -50,7 +50,7 @@ impl Finding {
         Reason::Waiting.is(&self.reason) || Reason::Syncing.is(&self.reason)
     }
 
-    pub(super) fn fail(&mut self, reason: Reason, message: impl Into<String>) {
+    pub(super) fn fail(&mut self, reason: impl ToString, message: impl Into<String>) {
         (self.steered, self.reason, self.message) = (false, reason.to_string(), message.into());
     }
 }
@@ -124,6 +124,15 @@ impl Subject {
              is running, and its log: it writes no status under a CRD that lacks its fields."
         );
         Judgement::Selects(finding(&Reason::Waiting, message))
+    }
+
+    /// Whether the application is in its CNF's namespace, and its scope takes in the pod's namespace.
+    pub(super) fn is_in_reach_of_operators(&self, key: &Key, reported: &Reported) -> bool {
+        let Ok(spec) = &reported.application.spec else { return false };
+        let is_confined = reported.status.policy.as_ref().is_none_or(|policy| policy.confined);
+        reported.cnf().is_some_and(|cnf| cnf.namespace() == key.namespace())
+            && Selection::on_any_network(spec, key.namespace(), is_confined, None, &[])
+                .is_ok_and(|selection| selection.covers(self.key.namespace(), self.namespace_labels.as_ref()))
     }
 
     /// A tenant may not read a node's labels, or a namespace's. They match if status says that the pod is selected.

@@ -1,113 +1,104 @@
-//! Reads what `explain` needs: the applications once, and after that only what is still being waited for.
+//! Reads what `explain` needs from one site: everything once, and after that only what is still being waited for.
 
 use std::{
-    net::Ipv4Addr,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use kube::Client;
 
-use super::{Applications, Explanation, Subject, explain};
+use super::{
+    Applications, Explanation, Question, Subject, View, Wanted,
+    pods::{self, Found},
+};
 use crate::{
     api::SdewanApplication,
     cluster::{crd, lease::liveness, slim},
-    fleet::{Failure, Fault, Link, found},
-    inspect::{APPLICATIONS, PODS, Reported, Sight, addresses_of, each_in_sight, path, projected},
-    model::{CrdState, Key, Pod},
+    fleet::{Failure, Fault, Link, Site, found},
+    inspect::{APPLICATIONS, Reported, path},
+    model::{CrdState, Key, Labels},
+    text::some_of,
 };
 
 /// Status follows a change by up to half a second, and this command often follows one too.
 const WAIT_FOR_STATUS: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(30);
+/// The labels of more namespaces or nodes than this are read by one list.
+const MOST_SINGLE_READS: usize = 10;
 
-#[derive(Clone)]
-pub enum Wanted {
-    Name(String),
-    Address(Ipv4Addr),
+/// What one site answers.
+pub enum Answer {
+    Pods {
+        explanations: Vec<Explanation>,
+        /// What holds for the whole site, such as that no controller is at work.
+        notes: Vec<String>,
+    },
+    /// The site has no such pod or workload. The sentence says where it was looked for.
+    Absent(String),
 }
 
-pub async fn ask(client: &Client, wanted: &Wanted, namespace: Option<&str>) -> anyhow::Result<Explanation> {
-    let (link, mut notes) = (Link::quiet(client, PATIENCE), Vec::new());
-    let (key, pod) = match wanted {
-        Wanted::Name(name) => read_pod(link, &Key::new(namespace.unwrap_or(client.default_namespace()), name)).await?,
-        Wanted::Address(address) => find_pod(link, *address, namespace, &mut notes).await?,
+pub async fn ask(site: &Site, question: &Question) -> anyhow::Result<Answer> {
+    let client = site.client_within(question.patience).await.with_context(|| format!("context {:?}", site.name))?;
+    let (link, mut notes) = (Link::quiet(&client, question.patience), Vec::new());
+    let mut subjects = match pods::find(link, question, &mut notes).await? {
+        Found::Pods(subjects) => subjects,
+        Found::Absent(cause) => return Ok(Answer::Absent(cause)),
     };
-    let mut applications = list_applications(link, key.namespace(), &mut notes).await?;
-    let mut subject = Subject { key, pod, namespace_labels: None, node_labels: None };
-    let (absence, start) = (why_status_is_stale(client).await, Instant::now());
+    let home = subjects.first().map(|subject| subject.key.namespace()).or(question.namespace.as_deref());
+    let mut applications = list_applications(link, home.unwrap_or(client.default_namespace()), &mut notes).await?;
+    notes.extend(read_labels(link, &mut subjects, &applications).await?);
+    let absence = why_status_is_stale(&client, question.patience).await;
+    notes.extend(absence.clone());
+
+    let (mut answers, start) = (BTreeMap::new(), Instant::now());
     loop {
-        read_labels(link, &mut subject, &applications).await;
-        let explanation = explain(&subject, &applications, absence.as_deref(), notes.clone());
-        if !explanation.is_pending() || start.elapsed() > WAIT_FOR_STATUS {
-            return Ok(explanation);
+        let view = View::new(&site.name, &applications, absence.is_some(), &notes);
+        let mut awaited = BTreeSet::new();
+        subjects.retain(|subject| {
+            let answer = match question.wanted {
+                Wanted::SteeredThere => question.to.and_then(|to| view.explain_if_sent_to(subject, to)),
+                _ => Some(view.explain(subject, question.to)),
+            };
+            let pending = answer.as_ref().map(Explanation::awaited).unwrap_or_default();
+            let is_pending = !pending.is_empty();
+            awaited.extend(pending);
+            answers.insert(subject.key.clone(), answer);
+            is_pending
+        });
+        if subjects.is_empty() || start.elapsed() > WAIT_FOR_STATUS {
+            break;
         }
         tokio::time::sleep(POLL).await;
-        subject.pod = read_pod(link, &subject.key).await?.1;
-        for pending in explanation.applications.iter().filter(|finding| finding.is_pending()) {
-            let path = format!("{}/{}", path(APPLICATIONS, Some(&pending.namespace)), pending.name);
-            match found(link.get(&path).await) {
-                Ok(Some(object)) => applications.extend([Reported::of(object)]),
-                Ok(None) => drop(applications.remove(&Key::new(&pending.namespace, &pending.name))),
-                // The right to list is not the right to get, and the answer so far is a true one.
-                Err(_) => return Ok(explanation),
-            }
+        // The right to list is not the right to get, and the answers so far are true ones.
+        if read_again(link, awaited, &mut applications).await.is_err() {
+            break;
+        }
+        if let [subject] = subjects.as_mut_slice()
+            && let Ok(Some(newer)) = pods::read(link, &subject.key).await
+        {
+            subject.pod = newer.pod;
+            read_labels(link, &mut subjects, &applications).await?;
         }
     }
+    Ok(Answer::Pods { explanations: answers.into_values().flatten().collect(), notes })
 }
 
-async fn why_status_is_stale(client: &Client) -> Option<String> {
+async fn read_again(link: Link<'_>, keys: BTreeSet<Key>, applications: &mut Applications) -> Result<(), Failure> {
+    for key in keys {
+        let object = found(link.get(&format!("{}/{}", path(APPLICATIONS, Some(key.namespace())), key.name())).await)?;
+        applications.remove(&key);
+        applications.extend(object.map(Reported::of));
+    }
+    Ok(())
+}
+
+async fn why_status_is_stale(client: &Client, patience: Duration) -> Option<String> {
     let definition = crd::Definition::of::<SdewanApplication>();
-    match tokio::time::timeout(PATIENCE, definition.state(client)).await {
+    match tokio::time::timeout(patience, definition.state(client)).await {
         Ok(Ok(CrdState::Unfit)) => Some(format!("The CRD {}.", crd::meaning(CrdState::Unfit))),
         _ => liveness(client).await.absence(),
     }
-}
-
-async fn read_pod(link: Link<'_>, key: &Key) -> anyhow::Result<(Key, Pod)> {
-    let (namespace, name) = (key.namespace(), key.name());
-    let pod = found(link.get(&format!("{}/{name}", path(PODS, Some(namespace)))).await);
-    let pod = pod.map_err(Fault::from).context("cannot read the pod")?;
-    pod.map(projected)
-        .with_context(|| format!("there is no pod {name} in namespace {namespace}; give its namespace with -n"))
-}
-
-/// The API server cannot search the annotations that hold secondary addresses, so every pod is looked at.
-async fn find_pod(
-    link: Link<'_>,
-    address: Ipv4Addr,
-    namespace: Option<&str>,
-    notes: &mut Vec<String>,
-) -> anyhow::Result<(Key, Pod)> {
-    let (home, mut pods) = (namespace.unwrap_or(link.client.default_namespace()), Vec::new());
-    let add = |object: slim::Pod| {
-        let is_staying = kube::Resource::meta(&object).deletion_timestamp.is_none();
-        let (key, pod) = projected(object);
-        let (has_it, is_primary) = (addresses_of(&pod).any(|own| own == address), pod.address == Some(address));
-        // A pod that has ended, or is on the host network, may still be the one that is meant.
-        if (has_it || is_primary) && namespace.is_none_or(|only| only == key.namespace()) {
-            pods.push(((has_it, is_primary, is_staying), key, pod));
-        }
-        Ok(())
-    };
-    let sight = each_in_sight(link, PODS, home, add).await.context("cannot list the pods")?;
-    pods.sort_by_key(|(likelihood, ..)| *likelihood);
-    let Some((_, key, pod)) = pods.pop() else {
-        let within =
-            if sight == Sight::Everywhere && namespace.is_none() { String::new() } else { format!(" in {home}") };
-        bail!(match sight {
-            Sight::Nowhere =>
-                format!("you may not list the pods{within}; give the pod's name, or its namespace with -n"),
-            _ => format!("no pod{within} has the address {address}; the controller's log says which had it before"),
-        })
-    };
-    let rivals: Vec<_> = pods.iter().filter(|((has_it, ..), ..)| *has_it).map(|(_, key, _)| key).collect();
-    if !rivals.is_empty() {
-        notes
-            .push(format!("The address is also given for {}, and rules go by address.", crate::text::some_of(&rivals)));
-    }
-    Ok((key, pod))
 }
 
 async fn list_applications(link: Link<'_>, namespace: &str, notes: &mut Vec<String>) -> anyhow::Result<Applications> {
@@ -127,15 +118,59 @@ async fn list_applications(link: Link<'_>, namespace: &str, notes: &mut Vec<Stri
     })
 }
 
-/// Those that some application selects by, and that are not known yet.
-async fn read_labels(link: Link<'_>, subject: &mut Subject, applications: &Applications) {
+/// Reads the labels of namespaces and nodes, if some application selects by those. Returns notes on the unreadable ones.
+async fn read_labels(
+    link: Link<'_>,
+    subjects: &mut [Subject],
+    applications: &Applications,
+) -> Result<Vec<String>, Fault> {
     let scopes = || applications.values().filter_map(|reported| reported.application.scope());
-    if subject.namespace_labels.is_none() && scopes().any(|scope| scope.namespaces.is_some()) {
-        let namespace = link.get(&format!("/api/v1/namespaces/{}", subject.key.namespace())).await;
-        subject.namespace_labels = namespace.ok().map(slim::Namespace::project);
+    let mut notes = Vec::new();
+    if scopes().any(|scope| scope.namespaces.is_some()) {
+        let names = subjects.iter().map(|subject| subject.key.namespace().to_owned()).collect();
+        let labels = labels_of(link, "namespaces", names, &mut notes).await?;
+        for subject in subjects.iter_mut() {
+            subject.namespace_labels = labels.get(subject.key.namespace()).cloned();
+        }
     }
-    let is_needed = subject.node_labels.is_none() && scopes().any(|scope| scope.nodes.is_some());
-    if let Some(node) = subject.pod.node.as_ref().filter(|_| is_needed) {
-        subject.node_labels = link.get(&format!("/api/v1/nodes/{}", node.name())).await.ok().map(slim::Node::project);
+    if scopes().any(|scope| scope.nodes.is_some()) {
+        let names = subjects.iter().filter_map(|subject| Some(subject.pod.node.as_ref()?.name().to_owned())).collect();
+        let labels = labels_of(link, "nodes", names, &mut notes).await?;
+        for subject in subjects {
+            subject.node_labels = subject.pod.node.as_ref().and_then(|node| labels.get(node.name())).cloned();
+        }
     }
+    Ok(notes)
+}
+
+async fn labels_of(
+    link: Link<'_>,
+    plural: &str,
+    names: BTreeSet<String>,
+    notes: &mut Vec<String>,
+) -> Result<BTreeMap<String, Labels>, Fault> {
+    let (collection, mut labels) = (path(("/api/v1", plural), None), BTreeMap::new());
+    // Only the metadata is decoded, so a namespace's type serves for a node too.
+    let mut add = |object: slim::Namespace| {
+        labels.insert(slim::key(&object).name().to_owned(), object.project());
+        Ok(())
+    };
+    if names.len() > MOST_SINGLE_READS && link.each_if_allowed(&collection, &mut add).await? {
+        return Ok(labels);
+    }
+    let mut hidden = Vec::new();
+    for name in names {
+        match found(link.get(&format!("{collection}/{name}")).await) {
+            Err(failure) if failure.is(403) => hidden.push(name),
+            object => object?.map_or(Ok(()), &mut add)?,
+        }
+    }
+    if !hidden.is_empty() {
+        notes.push(format!(
+            "You may not read the {plural} {}. An application that selects by their labels is known to select only \
+             the pods that its status lists.",
+            some_of(&hidden)
+        ));
+    }
+    Ok(labels)
 }

@@ -1,35 +1,68 @@
-//! Why one pod is steered or not. `look` reads, `finding` judges each application, and this file adds them up.
+//! Why a pod is steered or not.
+//!
+//! `pods` and `look` read a site, `finding` judges each application, and this file adds them up. With a destination,
+//! `link` and `hops` then follow one packet.
 
+mod destination;
 mod finding;
+mod hops;
+mod link;
 mod look;
+mod pods;
 #[cfg(test)]
 mod tests;
+mod workload;
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    time::Duration,
+};
 
+pub use destination::Destination;
 pub use finding::Finding;
 use finding::Judgement;
+use hops::Selecting;
+pub use hops::{Hop, Outcome, Stage};
 use ipnet::Ipv4Net;
-pub use look::{Wanted, ask};
+pub use look::{Answer, ask};
+pub use pods::Wanted;
 use serde::Serialize;
 
 use super::{Reported, addresses_of};
 use crate::{
     api::{self, Status},
-    model::{Contender, Key, Labels, Paths, Pod, Reason, Rule, Table},
+    model::{Contender, Key, Labels, Lookup, Paths, Pod, Reason, Rule, Table},
 };
 
 /// How many applications that nearly select the pod are shown.
 const NEAR_MISSES: usize = 3;
 
+pub struct Question {
+    pub wanted: Wanted,
+    pub to: Option<Destination>,
+    /// Nothing stands for the context's.
+    pub namespace: Option<String>,
+    pub all_namespaces: bool,
+    pub patience: Duration,
+}
+
 /// The JSON form is part of the interface: fields may be added, never changed.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
+    pub site: String,
     pub namespace: String,
     pub pod: String,
-    /// Some application selects the pod, and each that does has it steered.
-    pub steered: bool,
+    /// The pod's outermost controller, as `kind/name`.
+    pub workload: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// With a destination, no hop stops the packet. Otherwise some application selects the pod, and each that does has
+    /// it steered. Nothing, while no controller is at work.
+    pub steered: Option<bool>,
+    /// Without a destination, only the pod's links.
+    pub hops: Vec<Hop>,
     pub applications: Vec<Finding>,
     /// If none selects it, the applications that come closest.
     pub nearest: Vec<Finding>,
@@ -59,7 +92,14 @@ pub struct OtherRecord {
 
 impl Explanation {
     pub fn is_pending(&self) -> bool {
-        self.applications.iter().any(Finding::is_pending)
+        !self.awaited().is_empty()
+    }
+
+    /// The applications whose next status is likely to change the answer.
+    fn awaited(&self) -> Vec<Key> {
+        let is_settling = self.hops.iter().any(|hop| hop.reason.as_ref().is_some_and(|it| Reason::Syncing.is(it)));
+        let awaited = self.applications.iter().filter(|finding| is_settling || finding.is_pending());
+        awaited.map(|finding| Key::new(&finding.namespace, &finding.name)).collect()
     }
 }
 
@@ -67,60 +107,172 @@ impl Explanation {
 struct Subject {
     key: Key,
     pod: Pod,
+    /// Its controller and that one's, each as `kind/name`.
+    owners: Vec<String>,
     namespace_labels: Option<Labels>,
     node_labels: Option<Labels>,
 }
 
 type Applications = BTreeMap<Key, Reported>;
 
-/// `absence` says that no controller is at work.
-fn explain(
-    subject: &Subject,
-    applications: &Applications,
-    absence: Option<&str>,
-    mut notes: Vec<String>,
-) -> Explanation {
-    let (mut selecting, mut misses) = (BTreeMap::new(), Vec::new());
-    for (key, reported) in applications {
-        match subject.judge(key, reported) {
-            Judgement::Selects(finding) => drop(selecting.insert(key, finding)),
-            Judgement::Misses(distance, finding) => misses.push((distance, finding)),
+/// What one site says, arranged so that a pod's answer takes no pass over all of the applications.
+struct View<'a> {
+    site: &'a str,
+    applications: &'a Applications,
+    lookup: Lookup,
+    /// Other people's records, each with its CNF and the replicas that have it.
+    records: Vec<(Key, &'a api::OtherRecord, BTreeSet<&'a String>)>,
+    is_controller_absent: bool,
+    notes: &'a [String],
+}
+
+impl<'a> View<'a> {
+    fn new(site: &'a str, applications: &'a Applications, is_controller_absent: bool, notes: &'a [String]) -> Self {
+        let (mut lookup, mut records) = (Lookup::default(), BTreeMap::new());
+        for (key, reported) in applications {
+            if let Some(scope) = reported.application.scope() {
+                lookup.insert(key, scope);
+            }
+            let Some(cnf) = reported.cnf() else { continue };
+            for replica in &reported.status.replicas {
+                for it in &replica.other_records {
+                    let identity = (cnf.clone(), &it.name, &it.source, &it.destination, &it.table);
+                    let (.., replicas) = records.entry(identity).or_insert((cnf.clone(), it, BTreeSet::new()));
+                    replicas.insert(&replica.name);
+                }
+            }
+        }
+        Self { site, applications, lookup, records: records.into_values().collect(), is_controller_absent, notes }
+    }
+
+    fn explain(&self, subject: &Subject, to: Option<Destination>) -> Explanation {
+        self.explain_with(subject, self.findings(subject), to)
+    }
+
+    /// Nothing, unless an application or someone else's record asks to steer the pod's traffic to this destination.
+    fn explain_if_sent_to(&self, subject: &Subject, to: Destination) -> Option<Explanation> {
+        let findings = self.findings(subject);
+        let is_asked_for = self.selecting(&findings).iter().any(|it| it.asks_for(to.address));
+        let records = self.other_records(&subject.pod, Some(to));
+        let has_record = records.iter().any(|record| record.table.parse().is_ok_and(Table::is_for_uplinks));
+        (is_asked_for || has_record).then(|| self.explain_with(subject, findings, Some(to)))
+    }
+
+    /// Those of the applications that select the pod.
+    fn findings(&self, subject: &Subject) -> BTreeMap<&'a Key, Finding> {
+        let candidates = self.lookup.candidates(&subject.key, &subject.pod.labels);
+        let judge = |(key, reported)| match subject.judge(key, reported) {
+            Judgement::Selects(finding) => Some((key, finding)),
+            Judgement::Misses(..) => None,
+        };
+        candidates.filter_map(|key| self.applications.get_key_value(key)).filter_map(judge).collect()
+    }
+
+    fn selecting<'b>(&'b self, findings: &'b BTreeMap<&Key, Finding>) -> Vec<Selecting<'b>> {
+        let join = |(&key, finding)| Some(Selecting { key, reported: self.applications.get(key)?, finding });
+        findings.iter().filter_map(join).collect()
+    }
+
+    /// An application that is meant for the pod's namespace comes before another tenant's, however close that one is.
+    fn nearest(&self, subject: &Subject) -> Vec<Finding> {
+        let mut misses = Vec::new();
+        for (key, reported) in self.applications {
+            if let Judgement::Misses(distance, finding) = subject.judge(key, reported) {
+                let is_elsewhere = key.namespace() != subject.key.namespace();
+                let is_foreign = is_elsewhere && !subject.is_in_reach_of_operators(key, reported);
+                misses.push(((is_foreign, distance, is_elsewhere), finding));
+            }
+        }
+        let least = misses.iter().map(|(rank, _)| *rank).min();
+        let nearest = misses.into_iter().filter(|(rank, _)| Some(*rank) == least);
+        nearest.take(NEAR_MISSES).map(|(_, finding)| finding).collect()
+    }
+
+    fn explain_with(
+        &self,
+        subject: &Subject,
+        mut findings: BTreeMap<&'a Key, Finding>,
+        to: Option<Destination>,
+    ) -> Explanation {
+        let nearest = if findings.is_empty() { self.nearest(subject) } else { Vec::new() };
+        let paths = add_up(self.applications, &mut findings);
+        let selecting = self.selecting(&findings);
+        let is_unkept = self.is_controller_absent || selecting.iter().any(|it| it.reported.is_unkept());
+        let links = link::of_pod(&subject.key, &selecting);
+        let hops = match to {
+            _ if self.is_controller_absent => Vec::new(),
+            Some(to) => hops::follow(&subject.key, &selecting, &nearest, to),
+            None => links.clone(),
+        };
+        for (key, finding) in findings.iter_mut().filter(|(_, finding)| finding.steered) {
+            let leak = self.applications.get(key).and_then(|reported| leak(reported, finding, &paths));
+            let broken_link = links.iter().find(|link| link.stops() && link.application == Some(key.to_string()));
+            if let Some(link) = broken_link {
+                finding.fail(link.reason.as_deref().unwrap_or_default(), &link.message);
+            } else if let Some((reason, message)) = leak {
+                finding.fail(reason, message);
+            }
+        }
+        if self.is_controller_absent {
+            for finding in findings.values_mut().filter(|it| !it.addresses.is_empty() || it.is_pending()) {
+                finding.fail(Reason::NoController, "No controller keeps its status, so that cannot be believed.");
+                finding.replicas.iter_mut().for_each(|replica| (replica.steered, replica.message) = (None, None));
+            }
+        }
+        let steered = match to {
+            None if findings.is_empty() => Some(false),
+            _ if is_unkept => None,
+            None => Some(findings.values().all(|finding| finding.steered)),
+            Some(_) => Some(!hops.iter().any(Hop::stops)),
+        };
+        Explanation {
+            site: self.site.into(),
+            namespace: subject.key.namespace().into(),
+            pod: subject.key.name().into(),
+            workload: subject.owners.last().cloned(),
+            to: to.map(|to| to.to_string()),
+            steered,
+            hops,
+            notes: self.notes_on(&subject.pod, !findings.is_empty()),
+            applications: findings.into_values().collect(),
+            nearest,
+            paths,
+            other_records: self.other_records(&subject.pod, to),
         }
     }
-    let least = misses.iter().map(|(distance, _)| *distance).min().filter(|_| selecting.is_empty());
-    let nearest = misses.into_iter().filter(|(distance, _)| Some(*distance) == least).take(NEAR_MISSES);
-    let paths = add_up(applications, &mut selecting);
-    for (key, finding) in selecting.iter_mut().filter(|(_, finding)| finding.steered) {
-        let leak = applications.get(key).and_then(|reported| leak(reported, finding, &paths));
-        leak.into_iter().for_each(|(reason, message)| finding.fail(reason, message));
-    }
-    if let Some(absence) = absence {
-        for finding in selecting.values_mut().filter(|it| !it.addresses.is_empty() || it.is_pending()) {
-            finding.fail(Reason::NoController, "No controller keeps its status, so that cannot be believed.");
-            finding.replicas.iter_mut().for_each(|replica| (replica.steered, replica.message) = (None, None));
+
+    fn notes_on(&self, pod: &Pod, is_selected: bool) -> Vec<String> {
+        let mut notes = self.notes.to_vec();
+        if self.applications.is_empty() {
+            notes.push("There is no SdewanApplication. Create one that selects the pod.".into());
         }
-        notes.push(absence.into());
+        let sees_all = |it: &Reported| it.current().and_then(|it| it.policy.as_ref()).is_some_and(|it| !it.confined);
+        if !is_selected && !self.applications.values().any(sees_all) {
+            let note = "Someone else's rule may steer it all the same: `sdewan-sync rules` shows what a CNF holds.";
+            notes.push(note.into());
+        }
+        match pod.gate().and_then(|gate| gate.condition) {
+            Some(gate) if gate.open => notes.push(format!("The readiness gate is open ({}).", gate.reason)),
+            Some(gate) => notes.push(format!("The readiness gate is shut ({}): {}", gate.reason, gate.message)),
+            None => {}
+        }
+        notes
     }
-    if applications.is_empty() {
-        notes.push("There is no SdewanApplication. Create one that selects the pod.".into());
-    }
-    let sees_all = |it: &Reported| it.current().and_then(|it| it.policy.as_ref()).is_some_and(|it| !it.confined);
-    if selecting.is_empty() && !applications.values().any(sees_all) {
-        notes.push("Someone else's rule may steer it all the same: `sdewan-sync rules` shows what a CNF holds.".into());
-    }
-    if let Some(condition) = subject.pod.gate().and_then(|gate| gate.condition) {
-        let state = if condition.open { "open" } else { "shut" };
-        notes.push(format!("The readiness gate is {state} ({}): {}", condition.reason, condition.message));
-    }
-    Explanation {
-        namespace: subject.key.namespace().into(),
-        pod: subject.key.name().into(),
-        steered: !selecting.is_empty() && selecting.values().all(|finding| finding.steered),
-        applications: selecting.into_values().collect(),
-        nearest: nearest.map(|(_, finding)| finding).collect(),
-        paths,
-        other_records: other_records(&subject.pod, applications),
-        notes,
+
+    /// Every application's status is asked, since the pod may be a member of none.
+    fn other_records(&self, pod: &Pod, to: Option<Destination>) -> Vec<OtherRecord> {
+        let matching = self.records.iter().filter(|(_, record, _)| {
+            covers(record, addresses_of(pod)) && to.is_none_or(|to| hops::leads_to(record, to.address))
+        });
+        let records = matching.map(|(cnf, record, replicas)| OtherRecord {
+            cnf: cnf.to_string(),
+            name: record.name.clone(),
+            source: record.source.trim_end_matches("/32").into(),
+            destination: record.destination.clone(),
+            table: record.table.clone(),
+            replicas: replicas.iter().map(ToString::to_string).collect(),
+        });
+        records.collect()
     }
 }
 
@@ -185,26 +337,4 @@ fn overriding_rule(note: &api::Note, addresses: &[Ipv4Addr]) -> Option<String> {
         rule.source.trim_end_matches("/32"),
         rule.table
     ))
-}
-
-/// Every application's status is asked, since the pod may be a member of none.
-fn other_records(pod: &Pod, applications: &Applications) -> Vec<OtherRecord> {
-    let mut found = BTreeMap::<_, std::collections::BTreeSet<_>>::new();
-    for (cnf, reported) in applications.values().filter_map(|reported| Some((reported.cnf()?, reported))) {
-        for replica in &reported.status.replicas {
-            for it in replica.other_records.iter().filter(|record| covers(record, addresses_of(pod))) {
-                let record = (cnf.to_string(), &it.name, &it.source, &it.destination, &it.table);
-                found.entry(record).or_default().insert(replica.name.clone());
-            }
-        }
-    }
-    let records = found.into_iter().map(|((cnf, name, source, destination, table), replicas)| OtherRecord {
-        cnf,
-        name: name.clone(),
-        source: source.trim_end_matches("/32").into(),
-        destination: destination.clone(),
-        table: table.clone(),
-        replicas: replicas.into_iter().collect(),
-    });
-    records.collect()
 }

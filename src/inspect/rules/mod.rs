@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use futures::future::join_all;
 use kube::Client;
 use owners::Owner;
@@ -27,7 +27,8 @@ use crate::{
 };
 
 pub struct Query {
-    pub purpose: String,
+    /// Nothing stands for the only one.
+    pub purpose: Option<String>,
     pub namespace: Option<String>,
     pub direct: bool,
     pub timeout: Duration,
@@ -101,27 +102,22 @@ impl Query {
 
     /// The replicas are those that the controller would call, so no other pod is sent the password.
     async fn find(&self, link: Link<'_>, notes: &mut Vec<String>) -> anyhow::Result<(Vec<Replica>, PodsByAddress)> {
-        let (mut index, mut purposes, mut pods) = (Index::default(), BTreeSet::new(), PodsByAddress::new());
+        let (mut index, mut deployments, mut pods) = (Index::default(), Vec::new(), PodsByAddress::new());
         let home = self.namespace.as_deref().unwrap_or(link.client.default_namespace());
         let add = |object: slim::Deployment| {
             let key = slim::key(&object);
             let cnf = object.project().filter(|_| self.namespace.as_ref().is_none_or(|only| only == key.namespace()));
-            purposes.extend(cnf.as_ref().map(|cnf| cnf.purpose.clone()));
-            index.apply(Event::Deployment(key, cnf.filter(|cnf| cnf.purpose == self.purpose)));
+            deployments.extend(cnf.map(|cnf| (key, cnf)));
             Ok(())
         };
         let sight = each_in_sight(link, DEPLOYMENTS, home, add).await?;
         ensure!(sight != Sight::Nowhere, "you may not list Deployments in {home}; give the CNF's namespace with -n");
-        ensure!(
-            !index.state().cnfs.is_empty(),
-            "no Deployment{} has the label sdewanPurpose={}; {}",
-            if sight == Sight::Home || self.namespace.is_some() { format!(" in {home}") } else { String::new() },
-            self.purpose,
-            match Vec::from_iter(purposes).as_slice() {
-                [] => "there is no CNF of any purpose".into(),
-                purposes => format!("the purposes that exist: {}", some_of(purposes)),
-            }
-        );
+        let within =
+            if sight == Sight::Home || self.namespace.is_some() { format!(" in {home}") } else { String::new() };
+        let purpose = self.choose(deployments.iter().map(|(_, cnf)| cnf.purpose.as_str()).collect(), &within)?;
+        for (key, cnf) in deployments.into_iter().filter(|(_, cnf)| cnf.purpose == purpose) {
+            index.apply(Event::Deployment(key, Some(cnf)));
+        }
         let home = index.state().cnfs.keys().next().map_or(home, Key::namespace).to_owned();
         let add = |object| {
             let (key, pod) = projected(object);
@@ -149,6 +145,23 @@ impl Query {
             some_of(&Vec::from_iter(cnfs.keys()))
         );
         Ok((replicas, pods))
+    }
+
+    /// The purpose to read, of those that exist. `within` says where they were looked for.
+    fn choose(&self, purposes: BTreeSet<&str>, within: &str) -> anyhow::Result<String> {
+        match (self.purpose.as_deref(), Vec::from_iter(purposes).as_slice()) {
+            (None, []) => bail!("there is no CNF{within}: no Deployment has the label sdewanPurpose"),
+            (None, &[only]) => Ok(only.into()),
+            (None, several) => bail!("there are several CNFs{within}, so give --cnf one of {}", some_of(several)),
+            (Some(given), purposes) if purposes.contains(&given) => Ok(given.into()),
+            (Some(given), []) => {
+                bail!("no Deployment{within} has the label sdewanPurpose={given}; there is no CNF of any purpose")
+            }
+            (Some(given), others) => bail!(
+                "no Deployment{within} has the label sdewanPurpose={given}; the purposes that exist: {}",
+                some_of(others)
+            ),
+        }
     }
 
     async fn read(&self, client: &Client, replica: &Identity) -> Result<Contents, String> {

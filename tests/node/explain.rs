@@ -1,0 +1,41 @@
+//! Holds `explain --to` to where real packets go. The other tests call this at each fault that they cause.
+
+use lab::{
+    cnf::MAIN_TABLE,
+    node::{Edge, traffic::SECOND_UPLINK},
+    until_it,
+};
+use serde_json::Value;
+
+use crate::CONTROLLERS;
+
+#[derive(Debug, PartialEq)]
+pub enum Fate {
+    /// The packet reaches the far end of this table.
+    Arrives(u32),
+    Dropped,
+    Unknown,
+}
+
+fn predicted(answer: &Value) -> Fate {
+    let last = answer["hops"].as_array().unwrap().iter().rfind(|hop| hop["hop"] == "route");
+    match (answer["steered"].as_bool(), last) {
+        (None, _) => Fate::Unknown,
+        (Some(false), Some(route)) if route["reason"] == "DeadEnd" => Fate::Dropped,
+        (Some(false), _) => Fate::Arrives(MAIN_TABLE),
+        // In the lab, `net2` leads to the second uplink's far end from any table.
+        (Some(true), Some(route)) if route["device"] == "net2" => Fate::Arrives(SECOND_UPLINK),
+        (Some(true), route) => Fate::Arrives(route.unwrap()["table"].as_str().unwrap().parse().unwrap()),
+    }
+}
+
+/// Waits until `explain` tells what the pod's packets were seen to do. With no controller it must say that it cannot.
+#[track_caller]
+pub fn agrees(edge: &Edge, pod: &str, destination: &str, seen: Fate) {
+    let expected = if edge.list(CONTROLLERS).is_empty() { Fate::Unknown } else { seen };
+    let ask = || -> Value {
+        let ran = edge.run("sdewan-sync", &["explain", pod, "--namespace=shop", "--to", destination, "-o=json"]);
+        serde_json::from_str(&ran.succeeds()).unwrap()
+    };
+    until_it(&format!("explain says {expected:?} of {pod} to {destination}"), ask, |it| predicted(it) == expected);
+}
