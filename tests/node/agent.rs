@@ -1,4 +1,4 @@
-//! The agent on two nodes, with no controller. The tests write each `SdewanNode`, and the replicas' rules, by hand.
+//! The agent on two nodes, with no controller. The tests write each `SdewanNode`, and the replicas' rules and routes, by hand.
 
 mod chart;
 mod faults;
@@ -20,6 +20,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 const RESOURCES: &str = "/apis/batch.sdewan.akraino.org/v1alpha1/namespaces/sdewan-system/sdewannodes";
+const WAN_ROUTE: &str = "ip route replace default via 198.51.100.1 dev net1 table 40";
 const PORT: u16 = 4790;
 /// Every far end holds it, and it is outside `to_branch`.
 const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
@@ -46,7 +47,7 @@ fn on_two_nodes(test: impl FnOnce(&Lab)) {
     let nodes = TwoNodes::take_kept().unwrap_or_else(|| TwoNodes::start("--set=replicaCount=0,webhook.enabled=false"));
     let lab = Lab { pods: nodes.start_pods(NODES), replicas: nodes.replicas(), nodes: &nodes };
     let untouched = lab.replicas.each_ref().map(|replica| replica.shell("ip rule; nft list tables"));
-    lab.replicas.iter().for_each(|replica| lab.add_rules(replica));
+    lab.replicas.iter().for_each(|replica| lab.fill(replica));
     test(&lab);
 
     lab.write(&Wish { replicas: &[], ..lab.wish(vec![]) });
@@ -89,7 +90,9 @@ fn by_wan(pod: &Pod) -> Answer {
 }
 
 impl Lab<'_> {
-    fn add_rules(&self, replica: &Pod) {
+    /// Gives the replica the route into the WAN, and a rule for each pod.
+    fn fill(&self, replica: &Pod) {
+        replica.shell(WAN_ROUTE);
         for pod in &self.pods {
             replica.shell(&format!("ip rule add priority 100 from {} lookup 40", pod.address));
         }

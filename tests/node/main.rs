@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod agent;
+mod attached;
 mod destinations;
 mod explain;
 mod getting_started;

@@ -49,10 +49,19 @@ enum Task {
         #[arg(long, value_name = "PATH")]
         binary: Option<PathBuf>,
     },
+    /// Fail one thing after another on two real nodes, while attached pods send. Needs root
+    SoakNodes {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 10.0)]
+        minutes: f64,
+    },
     /// Measure the release binary against its targets
     Bench(bench::Args),
     /// Measure a pod's start on a real node, and admission. Needs root
     BenchNode(NodeBench),
+    /// Measure attached pods' links and the agent, on two real nodes. Needs root
+    BenchAttach(NodeBench),
     /// Build the files of a release in target/dist
     Dist {
         /// The image's name in its archive, the chart and the manifests
@@ -68,12 +77,21 @@ enum Task {
 
 #[derive(clap::Args)]
 struct NodeBench {
-    /// How many pods of each kind to start
+    /// How many pods of each kind to start, or transfers to make
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=50))]
     rounds: u32,
     /// Measure this binary, and build none
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+}
+
+impl NodeBench {
+    /// Makes the node's files from the binary to measure, and returns that.
+    fn prepare(&self) -> PathBuf {
+        let binary = self.binary.as_ref().map_or_else(dist::static_binary, |path| path.canonicalize().unwrap());
+        prepare_node(&binary);
+        binary
+    }
 }
 
 fn succeeds(command: &mut Command) -> bool {
@@ -142,6 +160,16 @@ fn soak(program: &Path, seed: u64, minutes: f64) -> bool {
     soak.tally.is_clean()
 }
 
+fn soak_nodes(seed: u64, minutes: f64) -> bool {
+    prepare_node(&build(false));
+    let (mut soak, start) = (lab::node::soak::Soak::start(seed), Instant::now());
+    while start.elapsed() < Duration::from_secs_f64(minutes * 60.0) && soak.summary.is_clean() {
+        soak.round();
+    }
+    println!("Seed {seed}, {:.1} minutes\n{}", start.elapsed().as_secs_f64() / 60.0, soak.summary);
+    soak.summary.is_clean()
+}
+
 fn main() {
     match Task::parse() {
         Task::Demo { keep, sites } => demo::run(&build(false), sites, keep),
@@ -159,10 +187,11 @@ fn main() {
             exit(i32::from(!soak(&binary.unwrap_or_else(|| build(false)), seed, minutes)))
         }
         Task::Bench(args) => exit(i32::from(!bench::run(&args.binary.clone().unwrap_or_else(|| build(true)), &args))),
-        Task::BenchNode(bench) => {
-            let binary = bench.binary.as_ref().map_or_else(dist::static_binary, |path| path.canonicalize().unwrap());
-            prepare_node(&binary);
-            bench.run(&binary);
+        Task::SoakNodes { seed, minutes } => exit(i32::from(!soak_nodes(seed, minutes))),
+        Task::BenchNode(bench) => bench.run(&bench.prepare()),
+        Task::BenchAttach(bench) => {
+            bench.prepare();
+            exit(i32::from(!bench::attach::run(bench.rounds)))
         }
         Task::Dist { repository } => dist::run(&dist::static_binary(), &build(true), &repository),
         Task::Generate => generate::run(&build(false)),

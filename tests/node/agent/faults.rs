@@ -6,7 +6,7 @@ use lab::{
 };
 use serde_json::json;
 
-use super::{RESOURCES, by_wan, link, on_two_nodes, to_branch};
+use super::{RESOURCES, WAN_ROUTE, by_wan, link, on_two_nodes, to_branch};
 
 const FLUSH: &str = "ip rule flush; ip rule add priority 32766 lookup main";
 
@@ -24,15 +24,14 @@ fn a_replica_that_loses_its_rules_or_routes_drops_and_the_agent_puts_its_own_bac
         let agents_part =
             || replica.shell("ip rule | grep 'proto 94' || true; ip route show table all proto 94; nft list ruleset");
         let whole = agents_part();
-        let route = "ip route replace default via 198.51.100.1 dev net1 table 40";
         for fault in ["ip route flush table 40", "ip route replace default dev lo table 40", FLUSH] {
             replica.shell(fault);
             is_refused(pod);
             let flow = Flow::start(lab, pod);
             flow.sends_more();
-            replica.shell(route);
+            replica.shell(WAN_ROUTE);
             if fault == FLUSH {
-                lab.add_rules(replica);
+                lab.fill(replica);
             }
             flow.never_leaked();
         }
@@ -48,7 +47,7 @@ fn a_replica_that_loses_its_rules_or_routes_drops_and_the_agent_puts_its_own_bac
         pod.shell("ip link delete sdewan0");
         pod.goes("wan", BRANCH, 7);
         lab.kill(replica);
-        lab.add_rules(replica);
+        lab.fill(replica);
         flow.never_leaked();
     });
 }
@@ -100,7 +99,7 @@ fn links_and_their_guards_outlive_the_agents() {
         flow.sends_more();
         pod.shell("ip link delete sdewan0");
         flow.sends_more();
-        lab.add_rules(far);
+        lab.fill(far);
         lab.start_agents();
         flow.never_leaked();
     });

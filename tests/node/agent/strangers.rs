@@ -55,10 +55,10 @@ fn a_replica_takes_only_an_attached_pods_own_packets_and_none_for_itself() {
         send(stranger, replica.address, &tunnelled(stranger.address, BRANCH, "a stranger as itself"));
         send(member, replica.address, &tunnelled(other.address, BRANCH, "one member as another"));
         send(member, replica.address, &tunnelled(stranger.address, BRANCH, "a member as a stranger"));
-        wan.shell(&format!("ip address add {} dev lo", member.address));
-        let forger = wan.run(|| UdpSocket::bind((member.address, 0))).unwrap();
-        forger.send_to(&tunnelled(member.address, BRANCH, "the WAN as a member"), (replica.address, PORT)).unwrap();
-        wan.shell(&format!("ip address delete {}/32 dev lo", member.address));
+        let forgery = format!("type filter hook postrouting priority 0; ip saddr set {};", member.address);
+        wan.shell(&format!("nft 'table ip forgery {{ chain all {{ {forgery} }}; }}'"));
+        send(&wan, replica.address, &tunnelled(member.address, BRANCH, "the WAN as a member"));
+        wan.shell("nft delete table ip forgery");
         for to in [replica.address, WAN.near_address(), other.address] {
             send(member, replica.address, &tunnelled(member.address, to, "not for the WAN"));
         }

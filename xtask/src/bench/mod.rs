@@ -2,6 +2,7 @@
 //!
 //! Each part's file gives its method.
 
+pub mod attach;
 mod baseline;
 mod chart;
 mod destinations;

@@ -66,7 +66,8 @@ start kubelet --config=kubelet.yaml --kubeconfig=kubeconfig --node-ip="$address"
 if [ "$NODE_NUMBER" = 1 ]; then
   start kube-scheduler --kubeconfig=kubeconfig --leader-elect=false --secure-port=0
   start kube-controller-manager --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
-    --root-ca-file=apiserver.crt --service-account-private-key-file=accounts.key
+    --root-ca-file=apiserver.crt --service-account-private-key-file=accounts.key \
+    --node-monitor-grace-period=25s
 fi
 # With the zeros it leaves the machine's connection tracking as it is.
 start kube-proxy --kubeconfig=kubeconfig --cluster-cidr=10.244.0.0/16 --oom-score-adj=0 --conntrack-max-per-core=0 \

@@ -2,11 +2,13 @@
 //!
 //! It needs root, and has no link to the outside. `run.sh` removes it when this process ends, however that comes.
 
+mod attached;
 mod edge;
 pub mod far_end;
 mod flow;
 pub mod image;
 mod inside;
+pub mod soak;
 pub mod traffic;
 mod two_nodes;
 

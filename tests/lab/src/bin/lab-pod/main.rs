@@ -24,7 +24,8 @@ fn send(pod: &str, count: u32, destinations: &[&str]) {
                 destination.parse::<Ipv4Addr>().unwrap(),
                 format!("{pod} {destination} {number} {}", now().as_micros()),
             );
-            socket.send_to(packet.as_bytes(), (address, PORT)).unwrap();
+            // An attached pod's own kernel refuses the packet while its link has no replica.
+            let _ = socket.send_to(packet.as_bytes(), (address, PORT));
         }
         std::thread::sleep(Duration::from_millis(10));
     }

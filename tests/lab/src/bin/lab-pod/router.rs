@@ -34,6 +34,9 @@ pub fn run(secret: &Path, log: &Path) {
         ip(&format!("route add {range} via {}", MAIN.gateway()));
     }
     let cnf = Cnf::listen((Ipv4Addr::UNSPECIFIED, 443).into(), cnf::options(secret));
-    cnf.between_writes(|router| router.on_change = Some(Box::new(cnf::mirror(wanted))));
+    cnf.between_writes(|router| {
+        router.routes.clear(WAN_TABLE);
+        router.on_change = Some(Box::new(cnf::mirror(wanted)));
+    });
     crate::fault::serve(&cnf);
 }
