@@ -22,10 +22,13 @@ pub fn rules(router: &Router) -> impl Iterator<Item = (&'static str, String)> {
 fn wanted(router: &Router) -> Vec<(&'static str, String)> {
     let routes = FAR_ENDS.into_iter().flat_map(|(table, far_end)| {
         router.routes.of(table).iter().map(move |route| {
+            // With no device named, the kernel looks for the gateway in the same table, and may find a dead end.
             let way = match route.device.as_str() {
                 "lo" => "dev lo".into(),
-                "net2" => format!("via {}", FAR_ENDS.iter().find(|(table, _)| *table == SECOND_UPLINK).unwrap().1),
-                _ => format!("via {far_end}"),
+                "net2" => {
+                    format!("via {} dev eth0", FAR_ENDS.iter().find(|(table, _)| *table == SECOND_UPLINK).unwrap().1)
+                }
+                _ => format!("via {far_end} dev eth0"),
             };
             ("route", format!("{} {way} table {table}", route.destination))
         })
