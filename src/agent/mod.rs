@@ -71,6 +71,11 @@ impl Agent {
     }
 }
 
+/// Whether the caller's own network namespace is known to send nothing into a link. It needs no privilege.
+pub fn is_own_pod_unlinked() -> bool {
+    kernel::own_rules().is_ok_and(|rules| !rules.iter().any(plan::pod::is_steering))
+}
+
 /// The pods in which an earlier agent made a link. Some may have been let go while no agent ran.
 async fn find_leftovers() -> BTreeSet<String> {
     let Ok(found) = tokio::task::spawn_blocking(kernel::linked_pods).await else { return BTreeSet::new() };

@@ -35,6 +35,8 @@ pub const STEERED: &str = "sdewan.akraino.org/steered";
 pub const FILLED: &str = "sdewan.akraino.org/filled";
 /// Follows the addresses in the annotation of a pod that was let go with no rule.
 pub const RELEASED: &str = "released";
+/// Follows the addresses in the annotation of an attached pod, whose `wait` then also looks for the link.
+pub const LINKED: &str = "linked";
 /// How this program signs its writes, its Events and its Lease.
 pub const PROGRAM: &str = "sdewan-sync";
 

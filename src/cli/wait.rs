@@ -15,7 +15,7 @@ use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
-    api,
+    agent, api,
     go_ahead::{self, Listener},
     text::{excerpt, joined},
 };
@@ -84,6 +84,15 @@ fn accept(value: &str, addresses: &[IpAddr]) -> Result<(), String> {
     }
 }
 
+/// A sandbox that is made again, as after a node's restart, can get its old address. The annotation then still holds,
+/// but the link is gone.
+fn has_its_link(value: String) -> Result<String, String> {
+    match words(&value).any(|word| word == api::LINKED) && agent::is_own_pod_unlinked() {
+        true => Err("says that the pod is attached, but the node's agent has not linked this sandbox".into()),
+        false => Ok(value),
+    }
+}
+
 /// A container's first process ignores each signal that it does not handle, and an image can name any as the one that
 /// stops it: nginx's names QUIT, Apache's WINCH, PostgreSQL's INT, HAProxy's USR1 and systemd's a real-time one.
 fn stop_signals() -> io::Result<Vec<Signal>> {
@@ -145,7 +154,8 @@ impl Args {
         let (start, mut has_explained, mut go_ahead) = (Instant::now(), false, None);
         let fault = loop {
             let read = || std::fs::read_to_string(&self.file).map_err(|error| format!("cannot be read ({error})"));
-            match go_ahead.take().map_or_else(read, Ok).and_then(|value| accept(&value, &addresses).map(|()| value)) {
+            let value = go_ahead.take().map_or_else(read, Ok);
+            match value.and_then(|value| accept(&value, &addresses).map(|()| value)).and_then(has_its_link) {
                 Ok(value) => {
                     let is_released = words(&value).any(|word| word == api::RELEASED);
                     let outcome = if is_released { "released with no rule" } else { "steered" };

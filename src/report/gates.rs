@@ -137,8 +137,9 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
         return patch(gate, shut(Reason::NoAddress, "The pod has no address yet."), None);
     };
     let steered: BTreeSet<_> = staying.iter().flat_map(|(.., membership)| membership.iter().flatten()).collect();
-    let annotation =
-        joined([primary].into_iter().chain(steered.into_iter().map(|&it| it.into()).filter(|&it| it != primary)), ",");
+    let addresses = [primary].into_iter().chain(steered.into_iter().map(|&it| it.into()).filter(|&it| it != primary));
+    let linked = staying.iter().any(|(_, tracked, _)| tracked.is_attached()).then(|| api::LINKED.into());
+    let annotation = joined(addresses.map(|address| address.to_string()).chain(linked), ",");
     // A pod may be in hundreds of applications, and those that ask the same of the same replicas get the same answer.
     if staying.len() > 1 && facts.reports.values().all(|report| report.refused.is_empty()) {
         staying.dedup_by(|one, other| one.2 == other.2 && asks_the_same(&one.1.placement, &other.1.placement));

@@ -20,7 +20,10 @@ use namespaces::Namespace;
 pub use notices::Notices;
 use rustix::{io::Errno, net::sockopt};
 
-use super::plan::{Change, state::Observed};
+use super::plan::{
+    Change,
+    state::{Observed, Rule},
+};
 use crate::api::node::{LINK_DEVICE, LinkFault, LinkFaultReason};
 
 /// Sockets that were opened inside a pod's namespace, and work on it from any thread.
@@ -39,6 +42,11 @@ pub fn linked_pods() -> Result<BTreeSet<String>, LinkFault> {
     let all = namespaces::find(|_| true).map_err(|error| fault("read the node's processes", &error))?;
     let linked = all.into_iter().filter(|namespace| look_into(namespace).is_ok_and(|it| it.has_link()));
     Ok(linked.map(|namespace| namespace.pod_uid).collect())
+}
+
+/// The agent's rules in the caller's own namespace.
+pub fn own_rules() -> io::Result<BTreeSet<Rule>> {
+    routing::rules(&netlink::open(None, 0)?)
 }
 
 /// Leaves nftables alone, since asking would load it into a namespace that may never need it.

@@ -44,6 +44,11 @@ pub fn replica_in_use(link: &Link, observed: &Observed) -> Option<Ipv4Addr> {
     })
 }
 
+/// Whether the rule sends traffic to a link's table.
+pub fn is_steering(rule: &Rule) -> bool {
+    (BY_PORT..=BY_MARK).contains(&rule.priority)
+}
+
 /// At least as many as `wanted` would make for the pod's traffic, without making them.
 pub fn count_rules(pod: &AttachedPod) -> usize {
     let traffic = pod.links.iter().flat_map(|link| &link.traffic);
