@@ -46,9 +46,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.conditions[?(@.type=="Attached")].status
+    - description: With attach, whether its pods' links work
+      jsonPath: .status.conditions[?(@.type=="Attached")].status
       name: Attached
-      priority: 1
       type: string
     - jsonPath: .status.traffic
       name: Traffic

@@ -8,12 +8,14 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Rule;
+
 /// The port that is registered for VXLAN-GPE. Network plugins use, and drop pods' packets to, 4789, 8472 and 6081.
 pub const DEFAULT_LINK_PORT: u16 = 4790;
 /// The link's device, in each attached pod and each replica.
 pub const LINK_DEVICE: &str = "sdewan0";
 /// The agent's rules in a replica. The CNF lists each as `from all`, and none overrides a rule of the controller's.
-pub const AGENT_RULE_PRIORITIES: RangeInclusive<u32> = 188..=191;
+pub const AGENT_RULE_PRIORITIES: RangeInclusive<u32> = Rule::AGENT_PRIORITY..=Rule::AGENT_PRIORITY + 3;
 /// The agent's routing table in a replica, which leads back to the attached pods.
 pub const AGENT_TABLE: u32 = 21316;
 /// On the agent's pods, with the value `AGENT_COMPONENT`.

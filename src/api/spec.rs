@@ -32,7 +32,7 @@ pub const MOST_PORTS: usize = 16;
     printcolumn = r#"{"name": "Pods", "type": "string", "jsonPath": ".status.livePods", "description": "Steered of selected, without finished pods"}"#,
     printcolumn = r#"{"name": "Routed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Routed\")].status", "description": "Whether its traffic has routes"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name": "Attached", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Attached\")].status", "priority": 1}"#,
+    printcolumn = r#"{"name": "Attached", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Attached\")].status", "description": "With attach, whether its pods' links work"}"#,
     printcolumn = r#"{"name": "Traffic", "type": "string", "jsonPath": ".status.traffic", "priority": 1}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
 )]

@@ -62,6 +62,9 @@ pub struct Row {
     pub replicas_in_sync: Option<usize>,
     pub replicas: Option<usize>,
     pub routed: Option<bool>,
+    /// Only for an application that has `attach`, and while it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attached: Option<bool>,
     pub members: Vec<RowMember>,
     /// How many members there are, only where `members` does not list them all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -121,7 +124,14 @@ impl Row {
     fn of_resource<K: Ours>(site: &Site, resource: &K) -> Self {
         let ((state, message), status) = (current_state(resource), resource.status().cloned().unwrap_or_default());
         let member_pods = status.member_pods.filter(|&all| all > status.members.len() as i64);
+        let attached = status.attached().filter(|_| state != State::Unknown);
+        // `In Sync` is only about rules, so a row must not look healthy while its pods have no link.
+        let message = match attached.filter(|it| it.holds() == Some(false)) {
+            Some(unattached) => format!("Not attached: {} {message}", unattached.message).trim_end().into(),
+            None => message,
+        };
         let mut row = Self {
+            attached: attached.and_then(Condition::holds),
             site: site.name.clone(),
             read: true,
             kind: Some(K::kind(&()).into()),
@@ -153,7 +163,16 @@ impl Row {
         let Some(absence) = absence.filter(|_| self.kind.is_some()) else { return self };
         self.members.iter_mut().for_each(RowMember::forget_steering);
         let (state, message) = (State::Unknown.to_string(), absence.into());
-        Self { state, message, routed: None, steered_pods: None, live_pods: None, replicas_in_sync: None, ..self }
+        Self {
+            state,
+            message,
+            routed: None,
+            attached: None,
+            steered_pods: None,
+            live_pods: None,
+            replicas_in_sync: None,
+            ..self
+        }
     }
 
     fn of_site(site: &Site, state: &str, message: String) -> Self {

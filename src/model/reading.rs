@@ -58,6 +58,8 @@ pub struct Rule {
 impl Rule {
     /// Of the kernel's own rule for the main table, which follows everyone else's.
     pub const MAIN_PRIORITY: u32 = 32766;
+    /// Of the first of the agent's rules, which refuse what is left of a link's traffic. strongSwan's rule comes later.
+    pub const AGENT_PRIORITY: u32 = 188;
 
     /// The one address that it is for, if it could be a rule of ours in that respect.
     pub fn address(&self) -> Option<Ipv4Addr> {

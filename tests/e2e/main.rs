@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod api_server;
+mod attached;
 mod changes;
 mod check;
 mod crashes;

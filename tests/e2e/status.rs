@@ -32,7 +32,7 @@ fn status_counts_the_members_and_says_why_others_are_left_out() {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ")
-            .starts_with("NAME STATE CNF PODS ROUTED AGE web In Sync cnf1 2/4 True")
+            .starts_with("NAME STATE CNF PODS ROUTED AGE ATTACHED web In Sync cnf1 2/4 True")
     );
     until("kubectl explains", || {
         site.kubectl(&["explain", "sdewanapplication.spec.podSelector"]).stdout.contains("selects every pod")

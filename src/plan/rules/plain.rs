@@ -10,15 +10,10 @@ use super::{
     observed::{ListId, Observed},
     ranges::{Difference, NO_RANGES},
 };
-use crate::{
-    api::node::AGENT_RULE_PRIORITIES,
-    model::{Generation, Pinned, PlainRule},
-};
+use crate::model::{Generation, Pinned, PlainRule, Rule};
 
 /// Where pins go: ahead of the ranges' slots and strongSwan's rule, and below the priorities that mwan3 wipes.
 pub const PIN_PRIORITY: u32 = 100;
-/// From here on come the agent's rules, which refuse what is left of a link's traffic, and then strongSwan's.
-const FIRST_LATE_PRIORITY: u32 = *AGENT_RULE_PRIORITIES.start();
 
 /// The plain rules and records of one address. Rules and pins are given by their priorities, lowest first.
 pub struct PlainState {
@@ -80,7 +75,7 @@ impl Plan<'_> {
         }
         let is_well_placed = |priority: u32| {
             let is_alone = self.observed.at_risk_for(state.address).all(|rule| rule.priority != priority);
-            priority < FIRST_LATE_PRIORITY && Some(priority) > self.observed.exception && is_alone
+            priority < Rule::AGENT_PRIORITY && Some(priority) > self.observed.exception && is_alone
         };
         let step = if let Some(pin) = state.pin_without_rule() {
             self.delete_pin(state, pin)

@@ -178,7 +178,9 @@ fn upstreams_list_goes_once_each_member_has_a_second_rule() {
     let steps = example.add(&[1]).steps();
     assert_eq!(steps[..3], ["take-over: add pin at 100 [1]", "read", "take-over: delete list web [1, 2]"]);
     // The list's DELETE took the lower of the two rules, so it is upstream's that is left, and that becomes ours.
-    assert_eq!(steps[3..], ["adopt: add pin at 219 [1]", "tidy: delete pin at 100 [1]"]);
+    assert_eq!(steps[3..5], ["adopt: add pin at 219 [1]", "tidy: delete pin at 100 [1]"]);
+    // It is behind the place of the agent's rules, where it would not be met if the pod were attached.
+    assert_eq!(steps[5..], ["tidy: add pin at 100 [1]", "read", "tidy: delete pin at 219 [1]"]);
 }
 
 #[test]
