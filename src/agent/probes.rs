@@ -9,6 +9,8 @@ use std::{
 use tokio::time::Instant;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A replica that no link uses is probed only once in this many intervals, and whenever another misses a probe.
+const STANDBY_INTERVALS: u32 = 5;
 /// A probe with no answer is repeated this soon, and then half as late again each time. A new link thus turns green
 /// just after its other end is set up.
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -30,28 +32,50 @@ struct Probed {
     /// Probes sent since the last answer.
     unanswered: u32,
     due: Instant,
+    is_in_use: bool,
 }
 
 /// The state of one pod's probes. Every listed replica is probed, so that a move goes to one that is known to answer.
-#[derive(Clone, Debug, Default)]
-pub struct Probes(BTreeMap<Ipv4Addr, Probed>);
+#[derive(Clone, Debug)]
+pub struct Probes {
+    /// Regular probes are due a whole number of intervals after this. All pods share it, since sending their probes
+    /// together costs far less than waking up for each.
+    epoch: Instant,
+    replicas: BTreeMap<Ipv4Addr, Probed>,
+}
 
 impl Probes {
-    pub fn aim_at(&mut self, replicas: &BTreeSet<Ipv4Addr>, now: Instant) {
-        self.0.retain(|replica, _| replicas.contains(replica));
-        for &replica in replicas {
-            self.0.entry(replica).or_insert(Probed { health: Health::Unknown, unanswered: 0, due: now });
+    pub fn new(epoch: Instant) -> Self {
+        Self { epoch, replicas: BTreeMap::new() }
+    }
+
+    pub fn aim_at(&mut self, listed: &BTreeSet<Ipv4Addr>, in_use: &[Option<Ipv4Addr>], now: Instant) {
+        self.replicas.retain(|replica, _| listed.contains(replica));
+        for &replica in listed {
+            let unknown = Probed { health: Health::Unknown, unanswered: 0, due: now, is_in_use: false };
+            let probed = self.replicas.entry(replica).or_insert(unknown);
+            let is_in_use = in_use.contains(&Some(replica));
+            if is_in_use && !probed.is_in_use {
+                probed.due = now;
+            }
+            probed.is_in_use = is_in_use;
         }
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.0.values().map(|it| it.due).min()
+        self.replicas.values().map(|it| it.due).min()
     }
 
     /// The replicas to which a probe must be sent now.
     pub fn take_due(&mut self, now: Instant) -> Vec<Ipv4Addr> {
+        // What has silenced one replica may have silenced the others, and that must be known before a move.
+        if self.replicas.values().any(|probed| probed.due <= now && probed.unanswered == 1) {
+            for probed in self.replicas.values_mut().filter(|probed| probed.unanswered == 0) {
+                probed.due = now;
+            }
+        }
         let mut due = Vec::new();
-        for (&replica, probed) in self.0.iter_mut().filter(|(_, probed)| probed.due <= now) {
+        for (&replica, probed) in self.replicas.iter_mut().filter(|(_, probed)| probed.due <= now) {
             if probed.unanswered == LOST_FOR_SILENCE {
                 probed.health = Health::Silent;
             }
@@ -63,13 +87,16 @@ impl Probes {
     }
 
     pub fn answered(&mut self, replica: Ipv4Addr, now: Instant) {
-        if let Some(probed) = self.0.get_mut(&replica) {
-            *probed = Probed { health: Health::Answers, unanswered: 0, due: now + INTERVAL };
+        if let Some(probed) = self.replicas.get_mut(&replica) {
+            let passed = (now - self.epoch).div_duration_f64(INTERVAL) as u32;
+            let ahead = if probed.is_in_use { 1 } else { STANDBY_INTERVALS };
+            let due = self.epoch + INTERVAL * passed.saturating_add(ahead);
+            *probed = Probed { health: Health::Answers, unanswered: 0, due, ..*probed };
         }
     }
 
     pub fn health(&self, replica: Ipv4Addr) -> Health {
-        self.0.get(&replica).map_or(Health::Unknown, |it| it.health)
+        self.replicas.get(&replica).map_or(Health::Unknown, |it| it.health)
     }
 
     /// A move breaks the connections that the CNF translates, so a link stays while its replica is listed, unless that
@@ -103,18 +130,18 @@ mod tests {
             (Unknown, Answers, Some(GONE), B),
             (Silent, Silent, Some(GONE), A),
         ] {
-            let probed = |health| Probed { health, unanswered: 0, due: Instant::now() };
-            let probes = Probes([(A, probed(a)), (B, probed(b))].into());
+            let probed = |health| Probed { health, unanswered: 0, due: Instant::now(), is_in_use: false };
+            let probes = Probes { epoch: Instant::now(), replicas: [(A, probed(a)), (B, probed(b))].into() };
             assert_eq!(probes.choose(&[A, B], in_use), Some(expected), "{a:?} {b:?} {in_use:?}");
         }
-        assert_eq!(Probes::default().choose(&[], Some(A)), None);
+        assert_eq!(Probes::new(Instant::now()).choose(&[], Some(A)), None);
     }
 
     #[test]
     fn silence_shows_within_four_seconds_of_the_last_answer_and_one_answer_ends_it() {
         let start = Instant::now();
-        let mut probes = Probes::default();
-        probes.aim_at(&[A].into(), start);
+        let mut probes = Probes::new(start);
+        probes.aim_at(&[A].into(), &[Some(A)], start);
         probes.answered(A, start);
         let mut now = start;
         while probes.health(A) == Answers {
@@ -128,10 +155,22 @@ mod tests {
     }
 
     #[test]
+    fn a_standby_is_probed_seldom_until_the_replica_in_use_misses_a_probe() {
+        let start = Instant::now();
+        let mut probes = Probes::new(start);
+        probes.aim_at(&[A, B].into(), &[Some(A)], start);
+        probes.answered(A, start + INTERVAL / 3);
+        probes.answered(B, start + INTERVAL / 3);
+        assert_eq!(probes.next_due(), Some(start + INTERVAL));
+        assert_eq!(probes.take_due(start + INTERVAL), [A]);
+        assert_eq!(probes.take_due(start + INTERVAL + FIRST_RETRY), [A, B]);
+    }
+
+    #[test]
     fn an_agent_that_was_frozen_blames_no_replica() {
         let start = Instant::now();
-        let mut probes = Probes::default();
-        probes.aim_at(&[A].into(), start);
+        let mut probes = Probes::new(start);
+        probes.aim_at(&[A].into(), &[Some(A)], start);
         probes.answered(A, start);
         probes.take_due(start + INTERVAL);
         probes.take_due(start + 600 * INTERVAL);

@@ -5,7 +5,7 @@ use std::{
     future::pending,
     hash::{BuildHasher, RandomState},
     net::{Ipv4Addr, SocketAddrV4},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -24,8 +24,9 @@ use super::{
 use crate::api::node::{AttachedPod, Link, LinkFault, LinkFaultReason, LinkResult, PodResult, ReplicaResult};
 
 /// The kernel tells of what is taken away. This finds the rest, such as a route's new MTU.
-const RESYNC: Duration = Duration::from_secs(30);
+const RESYNC: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// After a pass, the kernel's notices wait this many times as long as it took. A pod that changes its namespace
 /// without end thus gets a bounded share of the agent.
 const REST_FACTOR: u32 = 4;
@@ -34,6 +35,7 @@ const IP_AND_UDP_HEADERS: usize = 28;
 /// A probe starts with the worker's token and the replica's address.
 const PROBE_HEAD: usize = 12;
 
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// Each pass takes a thread, and the kernel makes most changes under one lock anyway.
 static PASSES: Semaphore = Semaphore::const_new(4);
 
@@ -72,7 +74,7 @@ impl Worker {
             role: roles.borrow_and_update().clone(),
             kernel: None,
             outcome: Outcome::default(),
-            probes: Probes::default(),
+            probes: Probes::new(*EPOCH),
             next_pass: Instant::now(),
             rests_until: Instant::now(),
             retry: FIRST_RETRY,
@@ -141,13 +143,13 @@ impl Worker {
             self.next_pass = now + self.retry;
             // A change that fails can itself raise a notice.
             self.rests_until = self.rests_until.max(now + self.retry.min(LONGEST_REST));
-            self.retry = RESYNC.min(self.retry * 3 / 2);
+            self.retry = LONGEST_RETRY.min(self.retry * 3 / 2);
         } else {
             self.next_pass = now + RESYNC;
             self.retry = FIRST_RETRY;
         }
         let replicas = self.working_links().flat_map(|(link, _)| &link.replicas).copied().collect();
-        self.probes.aim_at(&replicas, now);
+        self.probes.aim_at(&replicas, &self.outcome.in_use, now);
     }
 
     fn log(&self, outcome: &Outcome) {
