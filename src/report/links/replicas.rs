@@ -59,7 +59,18 @@ pub fn choose(candidates: &[Candidate], pod: Ipv4Addr, before: &[Ipv4Addr]) -> V
         chosen.extend(candidates.iter().filter(|it| was_listed(it)).map(|it| it.address));
     }
     // Each pod has an order of its own, which spreads the pods, and which no other replica's coming or going changes.
-    chosen.sort_by_key(|&replica| digest((pod, replica)));
+    let rank = |replica: Ipv4Addr| digest((pod, replica));
+    chosen.sort_by_key(|&replica| rank(replica));
+    // A pod stays with the first replica that it is offered. If that were whichever got the rule first, the quickest
+    // would get every pod.
+    let is_awaited = |it: &Candidate| {
+        let is_catching_up = it.replica.is_in_contact() && it.replica.any_fault().is_none();
+        let is_preferred = chosen.first().is_some_and(|&first| rank(it.address) < rank(first));
+        is_preferred && is_catching_up && it.replica.report.lacking.get(&pod) == Some(&Lack::NoRule)
+    };
+    if before.is_empty() && candidates.iter().any(is_awaited) {
+        chosen.clear();
+    }
     chosen
 }
 

@@ -200,6 +200,30 @@ fn a_replica_is_offered_once_it_holds_the_rule_and_stays_while_it_cannot_be_seen
 }
 
 #[test]
+fn a_new_pod_waits_for_the_replica_that_it_prefers_unless_that_is_failing() {
+    let replicas = [(REPLICA, ip(900)), ("cnf1-b", ip(901))];
+    let offered = |behind: Option<Ipv4Addr>, fault: Option<Problem>| {
+        let mut scene = attaching();
+        scene.world.replica("cnf1-b", 901, on_the_node(json!({})));
+        let mut lagging = Report { fault, ..attaching().report };
+        lagging.lacking.insert(ip(1), Lack::NoRule);
+        let state = scene.world.state();
+        let report = |(name, address)| {
+            let pod = state.pods.get_key_value(&key(name)).unwrap().0;
+            (pod, if behind == Some(address) { &lagging } else { &scene.report })
+        };
+        let outlook = scene.links.look(&Facts { reports: replicas.map(report).into_iter().collect(), ..scene.facts() });
+        scene.links.adopt(outlook, state, Instant::now());
+        let Some(NodeWrite::Apply(spec)) = scene.links.next_write(NODE) else { panic!("nothing is asked") };
+        spec.pods[0].links[0].replicas.clone()
+    };
+    let [preferred, other] = offered(None, None)[..] else { panic!("both should be offered") };
+    assert_eq!(offered(Some(other), None), [preferred]);
+    assert!(offered(Some(preferred), None).is_empty());
+    assert_eq!(offered(Some(preferred), Some(fault(Reason::Unreachable))), [other]);
+}
+
+#[test]
 fn a_faulty_edit_or_a_lost_cnf_takes_no_link_away() {
     let edits: [Edit; 2] = [
         |it| _ = it.world.app("web", to_branch(json!({"destinations": ["nonsense"]}))),

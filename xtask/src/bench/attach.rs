@@ -66,7 +66,9 @@ fn throughput(nodes: &TwoNodes, pods: &[Pod], rounds: u32, results: &mut Results
     let served_by = |replica: &Pod| {
         let uses =
             |pod: &&Pod| pod.shell(&format!("ip route get {BRANCH}")).contains(&format!("dst {} ", replica.address));
-        pods.iter().find(uses).expect("no pod uses this replica; run it again")
+        let users: Vec<_> = pods.iter().filter(uses).collect();
+        eprintln!("  {} of {} pods use {}", users.len(), pods.len(), replica.name);
+        *users.first().expect("the pods are not spread over the replicas")
     };
     let mut manifest = TwoNodes::sleeper("plain", NODES[0]);
     manifest["metadata"]["labels"]["app"] = "plain".into();
