@@ -2,7 +2,10 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 
-use lab::node::{Answer, BRANCH, Flow, NODES};
+use lab::{
+    node::{Answer, BRANCH, Flow, NODES},
+    until_it,
+};
 use serde_json::json;
 
 use super::{ELSEWHERE, Wish, by_wan, everywhere, link, on_two_nodes, to_branch, to_port};
@@ -10,8 +13,11 @@ use super::{ELSEWHERE, Wish, by_wan, everywhere, link, on_two_nodes, to_branch, 
 #[test]
 fn a_pod_on_either_plugin_reaches_the_wan_by_a_replica_on_either_node() {
     on_two_nodes(|lab| {
-        let of_nodes =
-            || NODES.map(|it| lab.node(it).network().shell("ip rule; ip link show type vxlan; nft list tables"));
+        let of_nodes = || {
+            NODES.map(|it| {
+                lab.node(it).network().shell("ip rule; ip link show type vxlan; ! nft list ruleset | grep sdewan0")
+            })
+        };
         let before = of_nodes();
         for pod in &lab.pods {
             pod.goes("node", BRANCH, 7);
@@ -21,7 +27,8 @@ fn a_pod_on_either_plugin_reaches_the_wan_by_a_replica_on_either_node() {
                 assert_eq!(pod.call(BRANCH, 7), by_wan(pod));
                 pod.transfer(BRANCH, 7).unwrap();
                 pod.goes("node", ELSEWHERE, 7);
-                assert_eq!(lab.resource(&replica.node)["status"]["replicas"], json!([{"uid": replica.uid}]));
+                let ends = || lab.resource(&replica.node)["status"]["replicas"].clone();
+                until_it("the replica's end is reported", ends, |ends| *ends == json!([{"uid": replica.uid}]));
             }
         }
         assert_eq!(of_nodes(), before);

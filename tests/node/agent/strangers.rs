@@ -56,7 +56,7 @@ fn a_replica_takes_only_an_attached_pods_own_packets_and_none_for_itself() {
         send(member, replica.address, &tunnelled(other.address, BRANCH, "one member as another"));
         send(member, replica.address, &tunnelled(stranger.address, BRANCH, "a member as a stranger"));
         let forgery = format!("type filter hook postrouting priority 0; ip saddr set {};", member.address);
-        wan.shell(&format!("nft 'table ip forgery {{ chain all {{ {forgery} }}; }}'"));
+        wan.shell(&format!("nft 'table ip forgery {{ chain forges {{ {forgery} }}; }}'"));
         send(&wan, replica.address, &tunnelled(member.address, BRANCH, "the WAN as a member"));
         wan.shell("nft delete table ip forgery");
         for to in [replica.address, WAN.near_address(), other.address] {
