@@ -28,7 +28,7 @@ metadata:
   name: web
   labels:
     app: web
-    # The pod is created together with its application, so it must wait even if the webhook has not heard of that yet.
+    # The pod is created together with its application, so this makes it wait even if it comes first.
     sdewan.akraino.org/wait: "true"
 spec:
   containers:

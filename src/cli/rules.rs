@@ -90,7 +90,11 @@ fn print(holdings: &Holdings) -> io::Result<()> {
             [table.replica.clone(), table.table.clone(), to, gateway, device, owner]
         };
         for HeldRoute { route, owner, .. } in &table.routes {
-            routes.push(row([&route.destination, &route.gateway, &route.device].map(or_dash), or_dash(owner)));
+            let [to, gateway, mut device] = [&route.destination, &route.gateway, &route.device].map(or_dash);
+            if route.decode().is_some_and(|route| route.next_hop.is_dead_end()) {
+                device.push_str(" (dead end)");
+            }
+            routes.push(row([to, gateway, device], or_dash(owner)));
         }
         routes.extend(table.routes.is_empty().then(|| row(["(no route)", "-", "-"].map(String::from), "-".into())));
     }

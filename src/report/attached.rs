@@ -74,8 +74,9 @@ pub fn condition(facts: &Facts, key: &Key, tracked: &Tracked) -> Option<(bool, P
             Problem::new(Reason::Attached, "Full-sized probes come back through every member's link."),
         ));
     };
-    let sentences = by_cause.iter().take(CAUSES_TOLD).map(|((.., message), pods)| {
-        format!("{} not attached ({}). {message}", counted(pods.len(), "pod"), some_of(pods))
+    let sentences = by_cause.iter().take(CAUSES_TOLD).map(|((_, reason, message), pods)| {
+        let state = if *reason == Reason::NoAgent { "not known to be attached" } else { "not attached" };
+        format!("{} {state} ({}). {message}", counted(pods.len(), "pod"), some_of(pods))
     });
     Some((false, Problem::new(reason, joined(sentences, " "))))
 }

@@ -51,8 +51,8 @@ fn leak(routes: &RouteTable, gaps: &Gaps, traffic: &Traffic) -> Problem {
 
 fn dead_end(gaps: &Gaps, table: Table) -> Problem {
     let message = format!(
-        "Traffic to {} is dropped in table {table}, because its uplink is down. `kubectl get sdewanroutes -A -o wide` \
-         says why.",
+        "Traffic to {} is dropped in table {table}, because its uplink is down or its route is faulty. \
+         `kubectl get sdewanroutes -A -o wide` says which.",
         gaps.dead_ends.in_words()
     );
     Problem::new(Reason::DeadEnd, message)
@@ -131,8 +131,9 @@ pub fn condition(ready: &[ReplicaView], traffic: Option<&Traffic>) -> (Option<bo
     // A leak is worse than a dead end.
     if let Some((_, worst)) = faults.iter().filter(is_lasting).min_by_key(|(_, fault)| fault.reason == Reason::DeadEnd)
     {
-        let names = joined(faults.iter().filter(|(_, fault)| fault == worst).map(|(replica, _)| replica.name()), ", ");
-        return (Some(false), Problem::new(worst.reason, format!("Replica {names}: {}", worst.message)));
+        let names = Vec::from_iter(faults.iter().filter(|(_, fault)| fault == worst).map(|(it, _)| it.name()));
+        let noun = if names.len() == 1 { "Replica" } else { "Replicas" };
+        return (Some(false), Problem::new(worst.reason, format!("{noun} {}: {}", joined(names, ", "), worst.message)));
     }
     if let Some((replica, _)) = faults.first() {
         let message = format!("Replica {} is being given its declared routes.", replica.name());

@@ -90,8 +90,9 @@ fn deleting_the_crd_removes_no_rule() {
     let (site, cnf, controller) = running([1]);
     site.delete(CRD);
     controller.logs("is being deleted, so no rule is removed");
-    // The deletion raises the application's generation, and until status follows, nothing can be said of the pod.
-    lab::until("the pod is said to be steered", || site.cli(&["explain", "web-1"]).succeeds().contains("is steered."));
+    // The deletion raises the application's generation, and no status is written meanwhile. The pod keeps its rule.
+    let answer = site.cli(&["explain", "web-1"]).succeeds();
+    assert!(answer.contains("Application default/web") && !answer.contains("is not steered"), "{answer}");
     controller.exports(r#"sdewan_removals_paused{cause="crd_deleting"} 1"#);
     site.patch(&app_path("web"), json!({"metadata": {"finalizers": null}}));
     controller.exports(r#"sdewan_removals_paused{cause="crd_missing"} 1"#);

@@ -335,9 +335,8 @@ fn route(claim: Claim, replica: &ReplicaStatus, address: Ipv4Addr) -> Hop {
     let range = Some(route.destination);
     if route.next_hop.is_dead_end() {
         let message = format!(
-            "Table {table} drops traffic to {}, because its uplink is down. `kubectl get sdewanroutes -A -o wide` \
-             says why.",
-            route.destination
+            "Table {table} drops traffic to {address}, because its uplink is down or its route is faulty. \
+             `kubectl get sdewanroutes -A -o wide` says which."
         );
         return Hop { range, ..Stage::Route.is(Outcome::Failed, message).because(Reason::DeadEnd) };
     }

@@ -106,6 +106,12 @@ fn state(pod: &Key, of: Selecting) -> Hop {
     let are_all_attached = status.attached().is_some_and(|condition| condition.holds() == Some(true));
     let hop = match (status.members.iter().find(is_the_pod).and_then(|member| member.link.clone()), status.attached()) {
         (Some(MemberLink { attached: true, replica, .. }), _) => Hop { replica, ..works() },
+        // A link outlives its agent, so packets may well be passing.
+        (Some(MemberLink { reason: Some(reason), message, .. }), _)
+            if Reason::NoAgent.is(&reason) || Reason::ControllerBlind.is(&reason) =>
+        {
+            Stage::Link.is(Outcome::Unknown, message.unwrap_or_default()).because(reason)
+        }
         (Some(MemberLink { reason, message, .. }), _) => {
             let message = format!("The pod is not attached. {}", message.unwrap_or_default());
             Hop { reason, ..Stage::Link.is(Outcome::Failed, message) }

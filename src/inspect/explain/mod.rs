@@ -252,8 +252,8 @@ impl<'a> View<'a> {
             notes.push(note.into());
         }
         match pod.gate().and_then(|gate| gate.condition) {
-            Some(gate) if gate.open => notes.push(format!("The readiness gate is open ({}).", gate.reason)),
-            Some(gate) => notes.push(format!("The readiness gate is shut ({}): {}", gate.reason, gate.message)),
+            Some(gate) if gate.open => notes.push(format!("The pod was let start ({}).", gate.reason)),
+            Some(gate) => notes.push(format!("The pod waits to start ({}): {}", gate.reason, gate.message)),
             None => {}
         }
         notes

@@ -305,6 +305,7 @@ fn an_attached_pod_is_steered_only_while_its_link_is_known_to_work() {
     for (application, steered, first_hop) in [
         (attached(json!({}), working_link()), true, "link:ok"),
         (attached(json!({}), broken.clone()), false, "link:failed:ProbesLost"),
+        (attached(json!({}), json!({"attached": false, "reason": "NoAgent"})), false, "link:unknown:NoAgent"),
         (past_the_list(working_link()), true, "link:ok"),
         (past_the_list(broken), false, "link:unknown"),
     ] {

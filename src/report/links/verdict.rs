@@ -30,7 +30,8 @@ pub enum Agent<'a> {
 
 pub fn no_agent(node: &str) -> Problem {
     let message = format!(
-        "No agent is ready on the node {node}. Check the agent's DaemonSet, its tolerations, and that pod's log."
+        "No agent is ready on the node {node}, so links there are not made, checked or moved. Check the nodeSelector \
+         and tolerations of the agent's DaemonSet, in the controller's namespace, and the agent's log."
     );
     Problem::new(Reason::NoAgent, message)
 }
