@@ -63,7 +63,9 @@ fn exits(code: i32, site: &Site, command: &str, objects: &[Value]) -> String {
 
 #[track_caller]
 fn says(output: &str, words: &[&str]) {
-    assert!(words.iter().all(|words| output.matches(words).count() == 1), "expected once each {words:?}:\n{output}");
+    // Lines of progress come only when a step is slow, and may give the same cause as the summary.
+    let lasting: String = output.split_inclusive('\n').filter(|line| !line.contains(": waiting: ")).collect();
+    assert!(words.iter().all(|words| lasting.matches(words).count() == 1), "expected once each {words:?}:\n{output}");
 }
 
 #[test]

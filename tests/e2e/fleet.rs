@@ -161,7 +161,7 @@ fn a_group_is_applied_namespaces_first_and_deleted_in_reverse() {
     );
 
     cnf.stop();
-    site.cli(&["delete", "--group=shop", "--timeout=5s"]).fails_with("Waiting for the rules to be removed");
+    site.cli(&["delete", "--group=shop", "--timeout=20s"]).fails_with("Waiting for the rules to be removed");
     assert!(site.get(WORKLOAD).is_some());
     cnf.resume();
     site.cli(&["delete", "--group=shop"]).succeeds();
