@@ -40,12 +40,21 @@ pub struct Outcome {
     /// The replica in use, for each of an attached pod's links.
     pub in_use: Vec<Option<Ipv4Addr>>,
     pub mtu: u32,
+    /// Whether the pod still takes packets from a replica that is no longer listed.
+    pub is_draining: bool,
 }
 
-/// `kernel` is the namespace that the last pass found, and is replaced if it is no longer the pod's.
-pub fn reconcile(uid: &str, role: &Role, probes: &Probes, kernel: &mut Option<Arc<Kernel>>) -> Outcome {
+/// `kernel` is the namespace that the last pass found, and is replaced if it is no longer the pod's. With
+/// `may_drain` a pod goes on taking packets from the replicas that it has left, so that replies under way arrive.
+pub fn reconcile(
+    uid: &str,
+    role: &Role,
+    probes: &Probes,
+    may_drain: bool,
+    kernel: &mut Option<Arc<Kernel>>,
+) -> Outcome {
     let outcome = match role {
-        Role::Attached { pod, port, excluded } => attach(pod, *port, excluded, probes, kernel),
+        Role::Attached { pod, port, excluded } => attach(pod, *port, excluded, probes, may_drain, kernel),
         Role::Replica { replica, port } => serve(replica, *port, kernel),
         Role::Released => release(uid, kernel),
     };
@@ -57,6 +66,7 @@ fn attach(
     port: u16,
     excluded: &[Ipv4Net],
     probes: &Probes,
+    may_drain: bool,
     known: &mut Option<Arc<Kernel>>,
 ) -> Result<Outcome, LinkFault> {
     let rules = plan::pod::count_rules(pod);
@@ -68,8 +78,12 @@ fn attach(
     let own = observed.device_with(pod.address).ok_or_else(no_namespace)?;
     let choose = |link: &Link| probes.choose(&link.replicas, plan::pod::replica_in_use(link, &observed));
     let chosen: Vec<_> = pod.links.iter().map(choose).collect();
-    let wanted = PodEnd { pod, port, excluded, chosen: &chosen }.wanted(own, &observed);
-    Ok(Outcome { in_use: chosen, ..converge(&kernel, &wanted, &observed) })
+    let mut wanted = PodEnd { pod, port, excluded, chosen: &chosen }.wanted(own, &observed);
+    let is_draining = may_drain && !observed.peers.is_subset(&wanted.peers);
+    if is_draining {
+        wanted.peers.extend(&observed.peers);
+    }
+    Ok(Outcome { in_use: chosen, is_draining, ..converge(&kernel, &wanted, &observed) })
 }
 
 fn serve(replica: &ServingReplica, port: u16, known: &mut Option<Arc<Kernel>>) -> Result<Outcome, LinkFault> {
@@ -116,7 +130,7 @@ fn no_namespace() -> LinkFault {
 fn converge(kernel: &Kernel, wanted: &Wanted, observed: &Observed) -> Outcome {
     let fault = make_all(kernel, &plan::changes(wanted, observed)).err();
     let is_guarded = fault.is_none() || kernel.observe().is_ok_and(|now| plan::is_guarded(wanted, &now));
-    Outcome { fault, is_guarded, in_use: Vec::new(), mtu: wanted.mtu }
+    Outcome { fault, is_guarded, mtu: wanted.mtu, ..Outcome::default() }
 }
 
 /// Returns the first failure. After one, it makes only the changes that keep traffic from leaking.

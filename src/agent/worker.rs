@@ -31,6 +31,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// without end thus gets a bounded share of the agent.
 const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_millis(500);
+/// How long a pod still takes packets from a replica that is no longer listed.
+const DRAIN: Duration = Duration::from_secs(2);
 const IP_AND_UDP_HEADERS: usize = 28;
 /// A probe starts with the worker's token and the replica's address.
 const PROBE_HEAD: usize = 12;
@@ -58,6 +60,7 @@ pub struct Worker {
     token: [u8; 8],
     next_pass: Instant,
     rests_until: Instant,
+    drains_until: Instant,
     retry: Duration,
 }
 
@@ -77,6 +80,7 @@ impl Worker {
             probes: Probes::new(*EPOCH),
             next_pass: Instant::now(),
             rests_until: Instant::now(),
+            drains_until: Instant::now(),
             retry: FIRST_RETRY,
         };
         let mut reported = None;
@@ -99,6 +103,7 @@ impl Worker {
                     }
                     worker.role = roles.borrow_and_update().clone();
                     worker.next_pass = Instant::now();
+                    worker.drains_until = Instant::now() + DRAIN;
                     worker.retry = FIRST_RETRY;
                     reported = None;
                 }
@@ -129,8 +134,9 @@ impl Worker {
         let _permit = PASSES.acquire().await;
         let started = Instant::now();
         let (uid, role, probes, span) = (self.uid.clone(), self.role.clone(), self.probes.clone(), Span::current());
+        let may_drain = started < self.drains_until;
         let mut kernel = self.kernel.take();
-        let pass = move || (span.in_scope(|| reconcile(&uid, &role, &probes, &mut kernel)), kernel);
+        let pass = move || (span.in_scope(|| reconcile(&uid, &role, &probes, may_drain, &mut kernel)), kernel);
         // This fails only while the runtime shuts down.
         let Ok((outcome, kernel)) = tokio::task::spawn_blocking(pass).await else { return pending().await };
         self.log(&outcome);
@@ -145,7 +151,7 @@ impl Worker {
             self.rests_until = self.rests_until.max(now + self.retry.min(LONGEST_REST));
             self.retry = LONGEST_RETRY.min(self.retry * 3 / 2);
         } else {
-            self.next_pass = now + RESYNC;
+            self.next_pass = if self.outcome.is_draining { self.drains_until } else { now + RESYNC };
             self.retry = FIRST_RETRY;
         }
         let replicas = self.working_links().flat_map(|(link, _)| &link.replicas).copied().collect();

@@ -77,7 +77,10 @@ fn a_pod_takes_only_its_replicas_packets_and_none_that_claim_to_be_the_clusters(
     on_two_nodes(|lab| {
         let ([pod, neighbour], [replica, unlisted]) = (&lab.pods, &lab.replicas);
         let [stranger] = &lab.start_pods([&pod.node]);
+        lab.attach(pod, everywhere(), &[unlisted]);
         lab.attach(pod, everywhere(), &[replica]);
+        let former = format!("{0} . {0}", unlisted.address);
+        lab::until("the former replica is shut out", || !pod.shell("nft list set inet sdewan peers").contains(&former));
         let socket = pod.udp(SERVICE);
 
         send(stranger, pod.address, &tunnelled(BRANCH, pod.address, "a stranger"));
