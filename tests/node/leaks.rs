@@ -119,6 +119,10 @@ fn what_the_cnf_loses_is_put_back() {
         goes_by(edge, "other", WAN_TABLE);
         set_values(edge, "checkInterval=8s,restoreRoutes=false");
         is_mended("the loss of one rule of two", &|| edge.cnf_suffers(&format!("lose-rule {address}")));
+
+        // The node is kept for the next test, whose own route this record would stand in the way of.
+        edge.cnf_suffers(&format!("call DELETE {ROUTE_RECORDS}/wan"));
+        edge.cnf_suffers("add-route 40 0.0.0.0/0");
     });
 }
 
