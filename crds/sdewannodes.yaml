@@ -1,12 +1,6 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    helm.sh/resource-policy: keep
-    meta.helm.sh/release-name: sdewan-sync
-    meta.helm.sh/release-namespace: sdewan-system
-  labels:
-    app.kubernetes.io/managed-by: Helm
   name: sdewannodes.batch.sdewan.akraino.org
 spec:
   group: batch.sdewan.akraino.org

@@ -41,11 +41,11 @@ pub const LINKED: &str = "linked";
 pub const PROGRAM: &str = "sdewan-sync";
 
 fn crds() -> Vec<CustomResourceDefinition> {
-    [SdewanApplication::crd(), SdewanRoute::crd(), node::SdewanNode::crd()].map(adoptable_by_helm).into()
+    vec![SdewanApplication::crd(), SdewanRoute::crd(), node::SdewanNode::crd()]
 }
 
 /// Helm refuses to install over an object that does not name the release. These name the one that the manual installs,
-/// so that a CRD can be applied by hand first.
+/// so that a CRD can be applied by hand first. They would take a CRD away from any other release, so they are optional.
 fn adoptable_by_helm(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let annotations = [
         ("helm.sh/resource-policy", "keep"),
@@ -58,8 +58,9 @@ fn adoptable_by_helm(mut crd: CustomResourceDefinition) -> CustomResourceDefinit
 }
 
 /// One YAML document for each CRD.
-pub fn crd_yaml() -> Result<String, serde_saphyr::SerializeError> {
-    Ok(crds().iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n"))
+pub fn crd_yaml(for_helm: bool) -> Result<String, serde_saphyr::SerializeError> {
+    let crds = Vec::from_iter(crds().into_iter().map(|crd| if for_helm { adoptable_by_helm(crd) } else { crd }));
+    Ok(crds.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }
 
 #[cfg(test)]
@@ -73,7 +74,7 @@ mod tests {
         let read = |path: &str| std::fs::read_to_string(lab::project_root().join(path)).unwrap();
         let files = crds().into_iter().map(|crd| read(&format!("crds/{}.yaml", crd.spec.names.plural)));
         for committed in [crate::text::joined(files, "---\n"), read("deploy/helm/sdewan-sync/files/crd.yaml")] {
-            assert!(committed == crd_yaml().unwrap(), "run `cargo xtask generate`");
+            assert!(committed == crd_yaml(false).unwrap(), "run `cargo xtask generate`");
         }
     }
 

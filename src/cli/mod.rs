@@ -52,7 +52,11 @@ pub enum Command {
     /// Free every application and route of this controller's finalizer, once the controller is stopped
     Release(release::Args),
     /// Print the CustomResourceDefinitions
-    Crd,
+    Crd {
+        /// Mark them as belonging to the Helm release sdewan-sync in sdewan-system, so that it can be installed later
+        #[arg(long)]
+        for_helm: bool,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -100,7 +104,7 @@ impl Command {
             Self::Explain(args) => args.run().await?,
             Self::Wait(args) => args.run().await?,
             Self::Release(args) => args.run().await?,
-            Self::Crd => io::stdout().write_all(api::crd_yaml()?.as_bytes())?,
+            Self::Crd { for_helm } => io::stdout().write_all(api::crd_yaml(for_helm)?.as_bytes())?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut command(), api::PROGRAM, &mut script);

@@ -32,9 +32,9 @@ use tower::{BoxError, ServiceBuilder};
 use super::{credentials, kubeconfig, proxy::socks_account};
 use crate::text::{causes, excerpt, root_cause};
 
-pub const INSTALL_CRD: &str = "install the Helm chart, which brings it, or run `sdewan-sync crd | kubectl apply \
-                               --server-side --field-manager=helm -f -` (a Helm release that is not named sdewan-sync \
-                               in sdewan-system then needs --take-ownership)";
+pub const INSTALL_CRD: &str = "install the Helm chart, which brings it. To apply it ahead of the chart, run \
+                               `sdewan-sync crd --for-helm | kubectl apply --server-side --field-manager=helm -f -`. \
+                               With no Helm, run `sdewan-sync crd | kubectl apply --server-side -f -`";
 /// In the refusal of a list whose objects cannot be converted. The server calls that "busy", but waiting does not help.
 pub const CONVERSION_FAULT: &str = "conversion webhook for";
 

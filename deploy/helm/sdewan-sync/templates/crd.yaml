@@ -2,7 +2,6 @@
 {{- range .Files.Get "files/crd.yaml" | splitList "\n---\n" }}
 {{- $crd := fromYaml . }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
-{{- $_ := unset $crd.metadata "labels" }}
 ---
 {{ toYaml $crd }}
 {{- end }}
