@@ -87,7 +87,8 @@ fn neither_a_device_that_is_down_nor_a_change_of_uplink_leaks_and_pods_still_sta
         Some(Box::new(move |router| ways.lock().push(router.device_for(ip(1), INTERNET.into()).to_owned())));
     cnf.router().routes.take_down("net1");
     assert!(site.route_reports("wan", "RouteNotAdded")["message"].as_str().unwrap().contains("net1 is down"));
-    assert_eq!(routed(&site, "False")["conditions"][1]["reason"], "DeadEnd");
+    // The application says `Syncing` until its own status has followed the route's.
+    until_it("it meets a dead end", || routed(&site, "False"), |it| it["conditions"][1]["reason"] == "DeadEnd");
     controller.exports(r#"sdewan_routes{reason="RouteNotAdded"} 1"#);
     site.pod_with("gated", 2, gated());
     opens(&site, "gated", "Steered");
