@@ -37,8 +37,9 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     if view.cnf.addresses.is_empty() && view.cnf.routes.by_destination.is_empty() {
         return patch(gate, true, Reason::NothingToFill, "No application has a pod for this CNF to steer.");
     }
-    if view.report.is_filled && (view.report.fault.is_none() || missing_route(view, &serving).is_none()) {
-        return match missing_route(view, &serving).or_else(|| missing_link(facts, view, &serving)) {
+    let route_problem = missing_route(view, &serving);
+    if view.report.is_filled && (view.report.fault.is_none() || route_problem.is_none()) {
+        return match route_problem.or_else(|| missing_link(facts, view, &serving)) {
             None => patch(gate, true, Reason::Filled, "It holds every rule, and every route that it can be given."),
             Some(problem) => patch(gate, false, problem.reason, &problem.message),
         };
