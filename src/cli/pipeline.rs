@@ -238,7 +238,7 @@ fn log_memberships(changes: &[MembershipChange]) {
     // A pod's departure sorts ahead of its return with another address.
     let mut lines = BTreeMap::<_, Vec<_>>::new();
     for MembershipChange { pod, application, addresses, departure } in changes {
-        lines.entry((pod, departure.is_none(), *departure, addresses)).or_default().push(application);
+        lines.entry((pod, departure.is_none(), *departure, &addresses[..])).or_default().push(application);
     }
     for ((pod, _, departure, addresses), applications) in lines {
         let (address, application) = (joined(addresses, ","), some_of(&applications));

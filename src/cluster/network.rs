@@ -4,14 +4,8 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::model::{Attachments, Network};
+use crate::model::{Attachments, Network, NetworkAnnotation as Annotation};
 
-const MULTUS: &str = "k8s.v1.cni.cncf.io/network-status";
-const OLD_MULTUS: &str = "k8s.v1.cni.cncf.io/networks-status";
-const MULTUS_REQUESTS: &str = "k8s.v1.cni.cncf.io/networks";
-const NODUS_NETWORKS: &str = "k8s.plugin.opnfv.org/nfn-network";
-const NODUS_INTERFACES: &str = "k8s.plugin.opnfv.org/ovnInterfaces";
-pub const ANNOTATIONS: [&str; 5] = [MULTUS, OLD_MULTUS, MULTUS_REQUESTS, NODUS_NETWORKS, NODUS_INTERFACES];
 /// That of `spec.network`, so a network with a longer name is no application's.
 const LONGEST_NAME: usize = 317;
 /// Keeps one pod from filling a CNF with rules.
@@ -57,16 +51,20 @@ enum OneOrMore {
 }
 
 type Annotations = BTreeMap<String, String>;
-type Found = Result<Vec<(Network, Vec<String>)>, &'static str>;
+type Found = Result<Vec<(Network, Vec<String>)>, Annotation>;
 
-fn parse<T: DeserializeOwned>(annotations: &Annotations, key: &'static str) -> Result<Option<T>, &'static str> {
-    let text = annotations.get(key).filter(|text| !text.trim().is_empty());
+fn text(annotations: &Annotations, key: Annotation) -> Option<&str> {
+    annotations.get(<&str>::from(key)).map(String::as_str)
+}
+
+fn parse<T: DeserializeOwned>(annotations: &Annotations, key: Annotation) -> Result<Option<T>, Annotation> {
+    let text = text(annotations, key).filter(|text| !text.trim().is_empty());
     text.map_or(Ok(None), |text| serde_json::from_str(text).map_err(|_| key))
 }
 
 /// Either JSON, or `[namespace/]name[@interface]` separated by commas.
 fn multus_requests(annotations: &Annotations) -> Vec<MultusRequest> {
-    let text = annotations.get(MULTUS_REQUESTS).map_or("", String::as_str);
+    let text = text(annotations, Annotation::MultusRequests).unwrap_or_default();
     let short_form = |word: &str| {
         let (network, interface) = word.split_once('@').map_or((word, None), |(it, on)| (it, Some(on.trim().into())));
         let (namespace, name) =
@@ -77,7 +75,7 @@ fn multus_requests(annotations: &Annotations) -> Vec<MultusRequest> {
 }
 
 /// Old Multus writes a network's name with no namespace, so that is taken from what the pod asked for.
-fn multus(annotations: &Annotations, key: &'static str, pod_namespace: &str) -> Found {
+fn multus(annotations: &Annotations, key: Annotation, pod_namespace: &str) -> Found {
     let statuses = parse::<Vec<MultusStatus>>(annotations, key)?.unwrap_or_default();
     let mut requests = multus_requests(annotations);
     let is_told = !requests.is_empty() || statuses.iter().any(|status| status.name.contains('/'));
@@ -100,7 +98,8 @@ fn multus(annotations: &Annotations, key: &'static str, pod_namespace: &str) -> 
 }
 
 fn nodus(annotations: &Annotations) -> Found {
-    let networks = parse::<NodusNetworks>(annotations, NODUS_NETWORKS)?.map_or(Vec::new(), |all| all.interface);
+    let networks =
+        parse::<NodusNetworks>(annotations, Annotation::NodusNetworks)?.map_or(Vec::new(), |all| all.interface);
     let attach = |interface: NodusInterface| {
         // Nodus writes `*` for a network that was asked for with no interface.
         let uses_it = |network: &&NodusNetwork| network.interface.as_deref().unwrap_or("*") == interface.interface;
@@ -110,10 +109,14 @@ fn nodus(annotations: &Annotations) -> Found {
             OneOrMore::More(addresses) => (network, addresses),
         })
     };
-    Ok(parse::<Vec<NodusInterface>>(annotations, NODUS_INTERFACES)?.into_iter().flatten().filter_map(attach).collect())
+    Ok(parse::<Vec<NodusInterface>>(annotations, Annotation::NodusInterfaces)?
+        .into_iter()
+        .flatten()
+        .filter_map(attach)
+        .collect())
 }
 
-fn ipv4_addresses(found: Found, key: &'static str) -> Result<Vec<(Network, Ipv4Addr)>, &'static str> {
+fn ipv4_addresses(found: Found, key: Annotation) -> Result<Vec<(Network, Ipv4Addr)>, Annotation> {
     let mut addresses = Vec::new();
     let is_nameable = |it: &Network| it.name.len() + it.namespace.as_ref().map_or(0, String::len) <= LONGEST_NAME;
     for (network, texts) in found?.into_iter().filter(|(network, _)| is_nameable(network)) {
@@ -126,11 +129,12 @@ fn ipv4_addresses(found: Found, key: &'static str) -> Result<Vec<(Network, Ipv4A
 }
 
 pub fn attachments(annotations: &Annotations, pod_namespace: &str) -> Attachments {
-    let multus_key = if annotations.contains_key(MULTUS) { MULTUS } else { OLD_MULTUS };
+    let multus_key =
+        if text(annotations, Annotation::Multus).is_some() { Annotation::Multus } else { Annotation::OldMultus };
     let mut attachments = Attachments::default();
     for source in [
         ipv4_addresses(multus(annotations, multus_key, pod_namespace), multus_key),
-        ipv4_addresses(nodus(annotations), NODUS_INTERFACES),
+        ipv4_addresses(nodus(annotations), Annotation::NodusInterfaces),
     ] {
         match source {
             Ok(addresses) => attachments.addresses.extend(addresses),
@@ -144,8 +148,8 @@ pub fn attachments(annotations: &Annotations, pod_namespace: &str) -> Attachment
 mod tests {
     use super::*;
 
-    fn read(annotations: &[(&str, &str)]) -> Attachments {
-        attachments(&annotations.iter().map(|&(key, value)| (key.into(), value.into())).collect(), "shop")
+    fn read(annotations: &[(Annotation, &str)]) -> Attachments {
+        attachments(&annotations.iter().map(|&(key, value)| (key.to_string(), value.into())).collect(), "shop")
     }
 
     fn on(attachments: &Attachments, network: &str) -> String {
@@ -156,7 +160,7 @@ mod tests {
     fn multus_names_are_matched_with_their_namespace() {
         let status = r#"[{"name": "lan", "ips": ["10.0.0.1", "fd00::1"]}, {"name": "other/lan", "ips": ["10.0.0.2"]},
                          {"name": "edge/wan", "ips": ["10.0.0.3"]}, {"name": "shop/bare"}]"#;
-        for key in [MULTUS, OLD_MULTUS] {
+        for key in [Annotation::Multus, Annotation::OldMultus] {
             let pod = read(&[(key, status)]);
             let found = ["lan", "shop/lan", "other/lan", "wan", "shop/wan", "bare"].map(|network| on(&pod, network));
             assert_eq!(found, ["10.0.0.1", "10.0.0.1", "10.0.0.2", "10.0.0.3", "", ""]);
@@ -169,14 +173,18 @@ mod tests {
                          {"name": "lan", "interface": "net2", "ips": ["10.0.0.2"]}]"#;
         let json = r#"[{"name": "lan", "interface": "net2"}, {"name": "lan", "namespace": "other"}]"#;
         for request in ["other/lan, lan", "lan@net2,other/lan@net1", json] {
-            let pod = read(&[(OLD_MULTUS, status), (MULTUS_REQUESTS, request)]);
+            let pod = read(&[(Annotation::OldMultus, status), (Annotation::MultusRequests, request)]);
             assert_eq!(
                 ["other/lan", "lan", "third/lan"].map(|it| on(&pod, it)),
                 ["10.0.0.1", "10.0.0.2", ""],
                 "{request}"
             );
         }
-        assert_eq!(on(&read(&[(OLD_MULTUS, status)]), "other/lan"), "10.0.0.1 10.0.0.2", "nothing tells otherwise");
+        assert_eq!(
+            on(&read(&[(Annotation::OldMultus, status)]), "other/lan"),
+            "10.0.0.1 10.0.0.2",
+            "nothing tells otherwise"
+        );
     }
 
     #[test]
@@ -186,7 +194,10 @@ mod tests {
             let interfaces = format!(
                 r#"[{{"ip_address": "10.9.9.9/16", "interface": "*"}}, {{"ip_address": {address}, "interface": "net1"}}]"#
             );
-            assert_eq!(on(&read(&[(NODUS_NETWORKS, networks), (NODUS_INTERFACES, &interfaces)]), "lan"), "10.0.0.1");
+            assert_eq!(
+                on(&read(&[(Annotation::NodusNetworks, networks), (Annotation::NodusInterfaces, &interfaces)]), "lan"),
+                "10.0.0.1"
+            );
         }
     }
 
@@ -194,7 +205,11 @@ mod tests {
     fn a_garbled_annotation_is_named() {
         let flood = format!(r#"[{{"name": "lan", "ips": {:?}}}]"#, ["10.0.0.1"; MOST_ADDRESSES + 1]);
         for text in ["{", "7", r#"[{"name": "lan", "ips": ["10.0.0.1; reboot"]}]"#, &flood] {
-            assert_eq!(read(&[(MULTUS, text)]), Attachments { addresses: vec![], garbled: Some(MULTUS) }, "{text}");
+            assert_eq!(
+                read(&[(Annotation::Multus, text)]),
+                Attachments { addresses: vec![], garbled: Some(Annotation::Multus) },
+                "{text}"
+            );
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     api::{self, LabelSelector, node},
     model::{
         self, Attachments, Extras, FillGate, ForLinks, Gate, GateCondition, Identity, Injected, Key, Labels, Life,
-        PackedGate, Replica,
+        NetworkAnnotation, PackedGate, Replica,
     },
 };
 
@@ -58,7 +58,7 @@ impl<'de> de::Visitor<'de> for Annotations {
 
     fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(key) = map.next_key::<String>()? {
-            if key.starts_with("sdewan.akraino.org/") || network::ANNOTATIONS.contains(&key.as_str()) {
+            if key.starts_with("sdewan.akraino.org/") || key.parse::<NetworkAnnotation>().is_ok() {
                 self.0.insert(key, map.next_value()?);
             } else {
                 map.next_value::<de::IgnoredAny>()?;

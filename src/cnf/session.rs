@@ -4,7 +4,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -28,8 +28,8 @@ const ROUTES_TIMEOUT: Duration = Duration::from_secs(8);
 /// Long, because the CNF abandons a write half done when its caller hangs up.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT_PER_ADDRESS: Duration = Duration::from_millis(30);
-/// Some 700 rules.
-const LARGE_LISTING: usize = 32 << 10;
+/// With more rules than this, the kernel's listing is over 32 KiB, and the records' listings may be too.
+const MANY_RULES: usize = 700;
 
 /// Any JSON object, which is how the CNF confirms a write.
 #[derive(Deserialize)]
@@ -40,8 +40,8 @@ pub struct Session {
     base: String,
     cookie: Option<HeaderValue>,
     generation: Generation,
-    /// Whether the kernel's last listing was large, in which case the records' listings are likely to be too.
-    is_large: AtomicBool,
+    /// The rules of the last listing, plus any that writes may have added since. Many, until there is a listing.
+    most_rules: AtomicUsize,
     counters: Arc<Counters>,
 }
 
@@ -55,7 +55,7 @@ impl Session {
             base: format!("{scheme}://{}:{port}/cgi-bin/luci/", endpoint.server_name),
             cookie: None,
             generation: Generation::default(),
-            is_large: AtomicBool::new(false),
+            most_rules: AtomicUsize::new(MANY_RULES),
             counters,
         };
         session.cookie = Some(session.log_in(&credentials.password).await?);
@@ -123,14 +123,19 @@ impl Session {
     /// After an error the write may have been made in full, in part or not at all.
     pub async fn write(&self, write: &Write) -> Result<(), Error> {
         let (method, path, body) = wire::encode(write);
+        if body.is_some() {
+            self.most_rules.fetch_add(write.addresses().len(), Relaxed);
+        }
         let timeout = WRITE_TIMEOUT + WRITE_TIMEOUT_PER_ADDRESS * write.addresses().len() as u32;
         self.change(method, &path, body.map(|body| body.to_string()), timeout).await
     }
 
     async fn kernel(&self) -> Result<Vec<Rule>, Error> {
         let reply = self.get(wire::KERNEL).await?;
-        self.is_large.store(reply.body.len() > LARGE_LISTING, Relaxed);
-        reply.json::<wire::Kernel>()?.rules().ok_or_else(|| reply.nonsense("does not list all of the kernel's rules"))
+        let rules = reply.json::<wire::Kernel>()?.rules();
+        let rules = rules.ok_or_else(|| reply.nonsense("does not list all of the kernel's rules"))?;
+        self.most_rules.store(rules.len(), Relaxed);
+        Ok(rules)
     }
 
     async fn change(&self, method: Method, path: &str, body: Option<String>, timeout: Duration) -> Result<(), Error> {
@@ -194,7 +199,9 @@ impl Session {
         complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Reply, Error> {
         let is_listing = method == Method::GET && [wire::LISTS, wire::SINGLE_RULES, wire::KERNEL].contains(&path);
-        let connection = (!is_listing || !self.is_large.load(Relaxed)).then(|| self.pool.take());
+        // A lists-only CNF has no listing of rules to go by, and has few addresses.
+        let may_be_large = self.most_rules.load(Relaxed) >= MANY_RULES && self.generation != Generation::ListsOnly;
+        let connection = (!is_listing || !may_be_large).then(|| self.pool.take());
         let client = connection.as_ref().map_or(&self.pool.single_use, |connection| connection.client);
         let mut request = complete(client.request(method.clone(), format!("{}{path}", self.base)));
         if let Some(cookie) = &self.cookie {

@@ -259,7 +259,7 @@ fn steering(
     let mut steering = Steering::default();
     for membership in index.apply(Event::Pod(key.clone(), pod)).memberships {
         for name in placement(index, &membership.application).iter().flat_map(|placement| &placement.cnfs) {
-            for &address in &membership.addresses {
+            for &address in membership.addresses.iter() {
                 let place = (name.clone(), address);
                 let demand = index.state().cnfs.get(name).and_then(|cnf| cnf.addresses.get(&address));
                 let rules = demand.and_then(|demand| match demand.steered() {

@@ -1,6 +1,6 @@
 //! What an application's coming, going or edit changes.
 
-use std::collections::BTreeMap;
+use litemap::LiteMap;
 
 use super::Index;
 use crate::model::{Application, CrdState, Departure, Key, Kind, Membership, Placement, Selection, Tracked};
@@ -19,7 +19,7 @@ impl Index {
             }
             *before = application;
         } else {
-            let tracked = Tracked { application, placement: Placement::default(), selected: BTreeMap::new() };
+            let tracked = Tracked { application, placement: Placement::default(), selected: LiteMap::new() };
             self.state.applications.insert(key.clone(), tracked);
         }
         self.place(&key);
@@ -56,7 +56,7 @@ impl Index {
         let selected = match &placement.selection {
             selection if *selection == before.placement.selection => before.selected.clone(),
             Some(selection) => self.select(selection),
-            None => BTreeMap::new(),
+            None => LiteMap::new(),
         };
         if let Some(selection) = &before.placement.selection {
             self.state.lookup.remove(key, &selection.scope);
@@ -95,7 +95,7 @@ impl Index {
         self.state.applications.insert(key.clone(), Tracked { application: before.application, placement, selected });
     }
 
-    fn select(&self, selection: &Selection) -> BTreeMap<Key, Membership> {
+    fn select(&self, selection: &Selection) -> LiteMap<Key, Membership> {
         let in_reach = self.state.pods.range(Key::range(selection.scope.namespace.as_deref()));
         let matching = in_reach.filter(|(_, pod)| selection.scope.pods.matches(&pod.labels));
         matching

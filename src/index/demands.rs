@@ -52,7 +52,7 @@ impl Demands {
         let (Some(intent), Ok(addresses)) = (&placement.intent, membership) else { return };
         for cnf in &placement.cnfs {
             let edits = self.edits.entry(cnf.clone()).or_default();
-            for &address in addresses {
+            for &address in addresses.iter() {
                 side(edits.entry(address).or_default()).push(intent.clone());
             }
         }

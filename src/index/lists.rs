@@ -115,9 +115,6 @@ impl Index {
         repack(&mut self.state.pods);
         repack(&mut self.state.gated_addresses);
         repack(&mut self.state.applications);
-        for tracked in self.state.applications.values_mut() {
-            repack(&mut tracked.selected);
-        }
         for cnf in self.state.cnfs.values_mut() {
             repack(&mut cnf.addresses);
         }

@@ -129,7 +129,14 @@ impl Index {
             let selection = tracked.placement.selection.as_ref();
             let after = selection.zip(pod).and_then(|(selection, pod)| selection.membership(key, pod, surroundings));
             is_selected |= after.is_some();
-            let before = replace(&mut tracked.selected, key, after.clone());
+            let before = match after.clone() {
+                // A list comes in order, so most pods need no search.
+                Some(membership) => {
+                    let out_of_order = tracked.selected.try_append(key.clone(), membership);
+                    out_of_order.and_then(|(key, membership)| tracked.selected.insert(key, membership))
+                }
+                None => tracked.selected.remove(key),
+            };
             if before == after {
                 continue;
             }

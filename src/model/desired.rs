@@ -6,6 +6,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use litemap::LiteMap;
+
 use super::{
     Application, Contender, CrdState, DeclaredRoutes, Holding, Key, Labels, Lookup, Membership, Paths, PauseReason,
     Pod, Policy, Problem, Replica, RouteSight, Scope, Selection, Selector, Surroundings, Table, TrackedRoute, Traffic,
@@ -82,7 +84,8 @@ impl DesiredState {
 pub struct Tracked {
     pub application: Application,
     pub placement: Placement,
-    pub selected: BTreeMap<Key, Membership>,
+    /// A sorted list, which for a few dozen pods takes less than half the room of a B-tree.
+    pub selected: LiteMap<Key, Membership>,
 }
 
 impl Tracked {

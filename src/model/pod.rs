@@ -131,7 +131,21 @@ pub struct FillGate {
 pub struct Attachments {
     pub addresses: Vec<(Network, Ipv4Addr)>,
     /// The annotation that could not be read.
-    pub garbled: Option<&'static str>,
+    pub garbled: Option<NetworkAnnotation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
+pub enum NetworkAnnotation {
+    #[strum(serialize = "k8s.v1.cni.cncf.io/network-status")]
+    Multus,
+    #[strum(serialize = "k8s.v1.cni.cncf.io/networks-status")]
+    OldMultus,
+    #[strum(serialize = "k8s.v1.cni.cncf.io/networks")]
+    MultusRequests,
+    #[strum(serialize = "k8s.plugin.opnfv.org/nfn-network")]
+    NodusNetworks,
+    #[strum(serialize = "k8s.plugin.opnfv.org/ovnInterfaces")]
+    NodusInterfaces,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,11 +1,10 @@
 //! Whether one pod is a member of one application. The controller, `explain` and `diff` all decide by this.
 
-use std::{fmt, net::Ipv4Addr};
+use std::{fmt, net::Ipv4Addr, ops::Deref, sync::Arc};
 
 use ipnet::Ipv4Net;
-use smallvec::SmallVec;
 
-use super::{Key, Labels, Pod, Problem, Reason, Scope, Selector, Spec};
+use super::{Key, Labels, NetworkAnnotation, Pod, Problem, Reason, Scope, Selector, Spec};
 
 /// An application's scope, within what the controller's flags allow it.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +23,24 @@ pub struct Surroundings<'a> {
     pub node: Option<&'a Labels>,
 }
 
-pub type Addresses = SmallVec<[Ipv4Addr; 4]>;
+/// A `Vec` would double the size of each membership, and nearly all have one address.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Addresses {
+    Primary(Ipv4Addr),
+    Secondary(Arc<Vec<Ipv4Addr>>),
+}
+
+impl Deref for Addresses {
+    type Target = [Ipv4Addr];
+
+    fn deref(&self) -> &[Ipv4Addr] {
+        match self {
+            Self::Primary(address) => std::slice::from_ref(address),
+            Self::Secondary(addresses) => addresses,
+        }
+    }
+}
+
 /// A selected pod's addresses, or why it has none to steer.
 pub type Membership = Result<Addresses, Exclusion>;
 
@@ -36,7 +52,7 @@ pub enum Exclusion {
     CnfPod,
     SecondaryNetworksOff,
     NotOnNetwork,
-    BadAnnotation(&'static str),
+    BadAnnotation(NetworkAnnotation),
     OutsideSecondaryCidrs,
 }
 
@@ -107,20 +123,24 @@ impl Selection {
         } else if let Some(network) = &self.scope.network {
             self.addresses_on(network, key, pod)
         } else {
-            pod.address.map(|address| Addresses::from_slice(&[address])).ok_or(Exclusion::NoAddress)
+            pod.address.map(Addresses::Primary).ok_or(Exclusion::NoAddress)
         }
     }
 
     fn addresses_on(&self, network: &str, key: &Key, pod: &Pod) -> Membership {
         let attachments = &pod.extras.as_ref().ok_or(Exclusion::NotOnNetwork)?.attachments;
-        let mut addresses: Addresses = attachments.on(network, [key.namespace(), &self.home]).collect();
+        let mut addresses: Vec<_> = attachments.on(network, [key.namespace(), &self.home]).collect();
         if addresses.is_empty() {
             return Err(attachments.garbled.map_or(Exclusion::NotOnNetwork, Exclusion::BadAnnotation));
         }
-        addresses.retain(|address| self.secondary_ranges.iter().any(|range| range.contains(&*address)));
+        addresses.retain(|address| self.secondary_ranges.iter().any(|range| range.contains(address)));
         addresses.sort_unstable();
         addresses.dedup();
-        if addresses.is_empty() { Err(Exclusion::OutsideSecondaryCidrs) } else { Ok(addresses) }
+        if addresses.is_empty() {
+            Err(Exclusion::OutsideSecondaryCidrs)
+        } else {
+            Ok(Addresses::Secondary(addresses.into()))
+        }
     }
 }
 

@@ -24,13 +24,11 @@ impl Verdict {
 }
 
 /// The members that are not attached, each with why.
-pub fn unattached<'a>(
-    facts: &'a Facts,
-    key: &'a Key,
-    tracked: &'a Tracked,
-) -> impl Iterator<Item = (&'a Key, Problem)> {
+pub fn unattached<'a>(facts: &Facts, key: &Key, tracked: &'a Tracked) -> BTreeMap<&'a Key, Problem> {
     let members = tracked.members().take_while(|_| is_told(tracked));
-    members.filter_map(|(pod, addresses)| Some((pod, facts.links.verdict(key, tracked, pod, addresses).problem()?)))
+    members
+        .filter_map(|(pod, addresses)| Some((pod, facts.links.verdict(key, tracked, pod, addresses).problem()?)))
+        .collect()
 }
 
 /// Nothing, for an application with no `attach`.
@@ -42,7 +40,8 @@ pub fn member_link(
     addresses: &[Ipv4Addr],
 ) -> Option<MemberLink> {
     let verdict = is_told(tracked).then(|| facts.links.verdict(key, tracked, pod, addresses))?;
-    let mut replicas = facts.state.cnfs.values().flat_map(|cnf| &cnf.replicas).map(|replica| &replica.identity);
+    let cnfs = tracked.placement.cnfs.iter().filter_map(|cnf| facts.state.cnfs.get(cnf));
+    let mut replicas = cnfs.flat_map(|cnf| &cnf.replicas).map(|replica| &replica.identity);
     let replica = match verdict {
         Verdict::Works(address) => replicas.find(|replica| replica.address == address),
         _ => None,
@@ -56,7 +55,7 @@ fn is_told(tracked: &Tracked) -> bool {
 }
 
 /// The condition `Attached`: whether it holds, and why. Nothing, for an application with no `attach`.
-pub fn condition(facts: &Facts, key: &Key, tracked: &Tracked) -> Option<(bool, Problem)> {
+pub fn condition(facts: &Facts, tracked: &Tracked, unattached: &BTreeMap<&Key, Problem>) -> Option<(bool, Problem)> {
     if !is_told(tracked) {
         return None;
     }
@@ -65,8 +64,8 @@ pub fn condition(facts: &Facts, key: &Key, tracked: &Tracked) -> Option<(bool, P
     }
     // Lasting faults come before the pods that are only on their way.
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
-    for (pod, Problem { reason, message }) in unattached(facts, key, tracked) {
-        by_cause.entry((reason == Reason::Syncing, reason, message)).or_default().push(pod);
+    for (pod, Problem { reason, message }) in unattached {
+        by_cause.entry((*reason == Reason::Syncing, *reason, message)).or_default().push(pod);
     }
     let Some(&(_, reason, _)) = by_cause.keys().next() else {
         return Some((

@@ -136,7 +136,8 @@ pub fn decide(facts: &Facts, key: &Key) -> Option<GatePatch> {
     let Some(primary) = gate.primary else {
         return patch(gate, shut(Reason::NoAddress, "The pod has no address yet."), None);
     };
-    let steered: BTreeSet<_> = staying.iter().flat_map(|(.., membership)| membership.iter().flatten()).collect();
+    let steered: BTreeSet<_> =
+        staying.iter().flat_map(|(.., membership)| membership.as_deref().unwrap_or_default()).collect();
     let addresses = [primary].into_iter().chain(steered.into_iter().map(|&it| it.into()).filter(|&it| it != primary));
     let linked = staying.iter().any(|(_, tracked, _)| tracked.is_attached()).then(|| api::LINKED.into());
     let annotation = joined(addresses.map(|address| address.to_string()).chain(linked), ",");

@@ -1,6 +1,6 @@
 //! An application's status, summarised in one place.
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use super::{
     advice, attached,
@@ -94,12 +94,11 @@ impl<'a> Summary<'a> {
             condition(0, Some(is_ready), &ready, application, now),
             condition(1, is_routed, &routed, application, now),
         ];
-        let attached = attached::condition(self.facts, self.key, self.tracked);
+        let unattached = attached::unattached(self.facts, self.key, self.tracked);
+        let attached = attached::condition(self.facts, self.tracked, &unattached);
         conditions.extend(attached.map(|(holds, why)| condition(2, Some(holds), &why, application, now)));
-        let unattached =
-            BTreeSet::from_iter(attached::unattached(self.facts, self.key, self.tracked).map(|(pod, _)| pod));
         if !unattached.is_empty() {
-            steered.sort_by_key(|(pod, _)| !unattached.contains(pod));
+            steered.sort_by_key(|(pod, _)| !unattached.contains_key(pod));
         }
         let selected = self.tracked.selected.len();
         let finished = self.tracked.selected.values().filter(|it| **it == Err(Exclusion::Finished)).count();
@@ -221,7 +220,9 @@ impl<'a> Summary<'a> {
     }
 
     fn is_in_sync(&self, replica: ReplicaView) -> bool {
-        let steers_all = || self.tracked.members().all(|(_, addresses)| replica.steers(addresses));
+        let steers_all = || {
+            replica.report.lacking.is_empty() || self.tracked.members().all(|(_, addresses)| replica.steers(addresses))
+        };
         self.fault(replica).is_none()
             && replica.has_confirmed(self.key)
             && !replica.report.overdue.contains_key(self.key)

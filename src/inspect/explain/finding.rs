@@ -99,7 +99,7 @@ impl Subject {
             {
                 Ok(Some(Ok(addresses))) => {
                     let (reason, message, replicas) = self.as_reported(&addresses, application, status);
-                    let (steered, addresses) = (Reason::Steered.is(&reason), addresses.into_vec());
+                    let (steered, addresses) = (Reason::Steered.is(&reason), addresses.to_vec());
                     Judgement::Selects(Finding { steered, addresses, replicas, ..finding(&reason, message) })
                 }
                 Ok(Some(Err(why))) => Judgement::Selects(finding(&why.reason(), why.to_string())),
