@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Rule;
+pub use crate::model::{PortRange, Protocol};
 
 /// The port that is registered for VXLAN-GPE. Network plugins use, and drop pods' packets to, 4789, 8472 and 6081.
 pub const DEFAULT_LINK_PORT: u16 = 4790;
@@ -83,28 +84,6 @@ pub struct LinkTraffic {
     pub destinations: Vec<Ipv4Net>,
     /// Destination ports. With none, every protocol and port enters.
     pub ports: Vec<PortRange>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PortRange {
-    /// TCP, UDP or SCTP.
-    pub protocol: Protocol,
-    /// The first port.
-    #[schemars(range(min = 1))]
-    pub port: u16,
-    /// The last port, which may be the first. A whole protocol is 1 to 65535.
-    #[schemars(range(min = 1))]
-    pub end_port: u16,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Hash, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Protocol {
-    #[default]
-    Tcp,
-    Udp,
-    Sctp,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -9,7 +9,7 @@ use super::{
     spec::{MOST_PORTS, MOST_RANGES, Port},
 };
 use crate::{
-    model::{self, Attach, Ports, Problem, Reason, Requirement, Scope, Selector, Table, Traffic},
+    model::{self, Attach, PortRange, Problem, Reason, Requirement, Scope, Selector, Table, Traffic},
     text::{excerpt, joined, some_of},
 };
 
@@ -71,20 +71,18 @@ impl LabelSelector {
 }
 
 impl Port {
-    fn parse(&self) -> Result<Ports, &'static str> {
+    fn parse(&self) -> Result<PortRange, &'static str> {
         let protocol = self.protocol.as_deref().unwrap_or("TCP").parse();
         let protocol = protocol.map_err(|_| "spec.ports takes the protocols TCP, UDP and SCTP.")?;
-        let number = |number: i64| u16::try_from(number).ok().filter(|number| Ports::ALL.contains(number));
+        let number = |number: i64| u16::try_from(number).ok().filter(|number| PortRange::ALL.contains(number));
         let numbers = match (self.port, self.end_port) {
-            (None, None) => Some(Ports::ALL),
+            (None, None) => Some(PortRange::ALL),
             (None, Some(_)) => None,
             (Some(first), last) => number(first).zip(number(last.unwrap_or(first))).map(|(first, last)| first..=last),
         };
         let numbers = numbers.filter(|numbers| !numbers.is_empty());
-        Ok(Ports {
-            protocol,
-            numbers: numbers.ok_or("spec.ports takes a port from 1 to 65535, and an endPort that is not below it.")?,
-        })
+        let numbers = numbers.ok_or("spec.ports takes a port from 1 to 65535, and an endPort that is not below it.")?;
+        Ok(PortRange { protocol, port: *numbers.start(), end_port: *numbers.end() })
     }
 }
 

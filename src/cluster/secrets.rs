@@ -37,8 +37,9 @@ pub async fn credentials(client: &Client, replica: &Identity) -> Result<Credenti
         Some(name) => read(client, namespace, name, key).await.map(Some),
         None => Ok(None),
     };
-    let (password, ca) =
-        tokio::try_join!(value(&replica.account_secret, PASSWORD_KEY), value(&replica.cert_secret, CA_KEY))?;
+    // One after the other, since every replica's are read at the start, and each read at once opens a connection.
+    let password = value(&replica.account_secret, PASSWORD_KEY).await?;
+    let ca = value(&replica.cert_secret, CA_KEY).await?;
     if password.is_some() && ca.is_none() {
         return Err(Error::Faulty(NO_CERT_LABEL.into()));
     }

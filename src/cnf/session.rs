@@ -28,8 +28,10 @@ const ROUTES_TIMEOUT: Duration = Duration::from_secs(8);
 /// Long, because the CNF abandons a write half done when its caller hangs up.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT_PER_ADDRESS: Duration = Duration::from_millis(30);
-/// With more rules than this, the kernel's listing is over 32 KiB, and the records' listings may be too.
-const MANY_RULES: usize = 700;
+const LISTINGS: [&str; 3] = [wire::LISTS, wire::SINGLE_RULES, wire::KERNEL];
+/// In the kernel's listing, some 700 rules.
+const LARGE_LISTING: usize = 32 << 10;
+const BYTES_PER_RULE: usize = 48;
 
 /// Any JSON object, which is how the CNF confirms a write.
 #[derive(Deserialize)]
@@ -40,8 +42,8 @@ pub struct Session {
     base: String,
     cookie: Option<HeaderValue>,
     generation: Generation,
-    /// The rules of the last listing, plus any that writes may have added since. Many, until there is a listing.
-    most_rules: AtomicUsize,
+    /// For each of `LISTINGS`, its last length plus what writes have added since. It counts as large until it is read.
+    expected_lengths: [AtomicUsize; 3],
     counters: Arc<Counters>,
 }
 
@@ -55,7 +57,7 @@ impl Session {
             base: format!("{scheme}://{}:{port}/cgi-bin/luci/", endpoint.server_name),
             cookie: None,
             generation: Generation::default(),
-            most_rules: AtomicUsize::new(MANY_RULES),
+            expected_lengths: LISTINGS.map(|_| LARGE_LISTING.into()),
             counters,
         };
         session.cookie = Some(session.log_in(&credentials.password).await?);
@@ -123,19 +125,29 @@ impl Session {
     /// After an error the write may have been made in full, in part or not at all.
     pub async fn write(&self, write: &Write) -> Result<(), Error> {
         let (method, path, body) = wire::encode(write);
-        if body.is_some() {
-            self.most_rules.fetch_add(write.addresses().len(), Relaxed);
+        let body = body.map(|body| body.to_string());
+        if let Some(record) = &body {
+            self.expect_more(&path, record.len());
+            self.expect_more(wire::KERNEL, BYTES_PER_RULE * write.addresses().len());
         }
         let timeout = WRITE_TIMEOUT + WRITE_TIMEOUT_PER_ADDRESS * write.addresses().len() as u32;
-        self.change(method, &path, body.map(|body| body.to_string()), timeout).await
+        self.change(method, &path, body, timeout).await
     }
 
     async fn kernel(&self) -> Result<Vec<Rule>, Error> {
         let reply = self.get(wire::KERNEL).await?;
-        let rules = reply.json::<wire::Kernel>()?.rules();
-        let rules = rules.ok_or_else(|| reply.nonsense("does not list all of the kernel's rules"))?;
-        self.most_rules.store(rules.len(), Relaxed);
-        Ok(rules)
+        reply.json::<wire::Kernel>()?.rules().ok_or_else(|| reply.nonsense("does not list all of the kernel's rules"))
+    }
+
+    /// Nothing, if the path is no listing's.
+    fn expected_length(&self, path: &str) -> Option<&AtomicUsize> {
+        self.expected_lengths.get(LISTINGS.iter().position(|listing| *listing == path)?)
+    }
+
+    fn expect_more(&self, path: &str, bytes: usize) {
+        if let Some(length) = self.expected_length(path) {
+            length.fetch_add(bytes, Relaxed);
+        }
     }
 
     async fn change(&self, method: Method, path: &str, body: Option<String>, timeout: Duration) -> Result<(), Error> {
@@ -198,10 +210,9 @@ impl Session {
         path: &str,
         complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Reply, Error> {
-        let is_listing = method == Method::GET && [wire::LISTS, wire::SINGLE_RULES, wire::KERNEL].contains(&path);
-        // A lists-only CNF has no listing of rules to go by, and has few addresses.
-        let may_be_large = self.most_rules.load(Relaxed) >= MANY_RULES && self.generation != Generation::ListsOnly;
-        let connection = (!is_listing || !may_be_large).then(|| self.pool.take());
+        let expected_length = self.expected_length(path).filter(|_| method == Method::GET);
+        let is_large = expected_length.is_some_and(|length| length.load(Relaxed) >= LARGE_LISTING);
+        let connection = (!is_large).then(|| self.pool.take());
         let client = connection.as_ref().map_or(&self.pool.single_use, |connection| connection.client);
         let mut request = complete(client.request(method.clone(), format!("{}{path}", self.base)));
         if let Some(cookie) = &self.cookie {
@@ -213,6 +224,9 @@ impl Session {
             _ => ("write", format!("{method} {path}")),
         };
         let reply = Reply::receive(request, label).await;
+        if let (Some(length), Ok(reply)) = (expected_length, &reply) {
+            length.store(reply.body.len(), Relaxed);
+        }
         let outcome = match &reply {
             Ok(reply) if reply.status == StatusCode::NOT_FOUND => "not_found",
             Ok(reply) if reply.status.as_u16() >= 400 => reply.unexpected().outcome(),

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     api::{Member, MemberLink},
-    model::{Attach, Key, Ports, Protocol, Reason},
+    model::{Attach, Key, PortRange, Protocol, Reason},
     text::some_of,
 };
 
@@ -79,7 +79,7 @@ fn entry(winner: Claim, attached: &[Claim], to: Destination) -> Result<Option<St
     let Some(port) = to.port else { return Ok(Some(some_of(&all.ports))) };
     let protocols = to.protocol.map_or(vec![Protocol::Tcp, Protocol::Udp, Protocol::Sctp], |protocol| vec![protocol]);
     let admitted = protocols.into_iter().filter(|&protocol| all.admits(protocol, port));
-    let admitted = Vec::from_iter(admitted.map(|protocol| Ports { protocol, numbers: port..=port }));
+    let admitted = Vec::from_iter(admitted.map(|protocol| PortRange { protocol, port, end_port: port }));
     if admitted.is_empty() {
         let message = format!(
             "Only {} enters the link, so the packet leaves by the pod's own interface. To steer port {port}, add it \

@@ -56,10 +56,8 @@ pub struct Drift {
 /// What has been written since the last reading, and so is known only from the replies to those writes.
 #[derive(Default)]
 struct SinceReading {
-    /// The addresses that any write has named.
-    written: BTreeSet<Ipv4Addr>,
-    /// The addresses that a POST has named.
-    added: BTreeSet<Ipv4Addr>,
+    /// The addresses that any write has named, each with whether a POST has.
+    written: BTreeMap<Ipv4Addr, bool>,
     /// Addresses with a write to a rule of unknown table. Only a reading can show what that write did.
     unproven: BTreeSet<Ipv4Addr>,
     /// The write that is in flight, or that has failed. It may have been made in full, in part or not at all.
@@ -145,9 +143,8 @@ impl RulePlanner {
 
     /// Call before sending a write. Until `confirm` or a reading, the write counts as possibly done.
     pub fn begin(&mut self, write: &Write) {
-        self.since_reading.written.extend(write.addresses());
-        if write.added_table().is_some() {
-            self.since_reading.added.extend(write.addresses());
+        for &address in write.addresses() {
+            *self.since_reading.written.entry(address).or_default() |= write.added_table().is_some();
         }
         self.since_reading.unsettled = Some(write.clone());
         self.memory.begin(write, self.observed.generation);
@@ -207,8 +204,17 @@ impl RulePlanner {
     }
 
     /// The addresses that a write has named since the last reading.
-    pub fn written(&self) -> &BTreeSet<Ipv4Addr> {
-        &self.since_reading.written
+    pub fn written(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.since_reading.written.keys().copied()
+    }
+
+    pub fn was_written(&self, address: Ipv4Addr) -> bool {
+        self.since_reading.written.contains_key(&address)
+    }
+
+    /// Whether a POST has named the address since the last reading.
+    fn was_added(&self, address: Ipv4Addr) -> bool {
+        self.since_reading.written.get(&address) == Some(&true)
     }
 
     pub fn generation(&self) -> Generation {

@@ -229,13 +229,12 @@ impl<'a> Plan<'a> {
     /// What the step relies on. `has_failed` is for an address whose last write failed or had no effect: its rule may
     /// be for another table, which shows only in a reading between the claim and the deletion.
     pub fn evidence(&mut self, address: Ipv4Addr, (purpose, step): Need, has_failed: bool) -> Evidence {
-        let since_reading = &self.planner.since_reading;
         let needs_new_reading_if =
             |is_outdated: bool| if is_outdated { Evidence::NeedsReading } else { Evidence::InLastReading };
-        let is_written = since_reading.written.contains(&address);
+        let is_written = self.planner.was_written(address);
         match step {
             Step::Read => Evidence::NeedsReading,
-            Step::ReplaceList => needs_new_reading_if(!since_reading.written.is_empty()),
+            Step::ReplaceList => needs_new_reading_if(self.planner.written().next().is_some()),
             Step::DeleteList(_) | Step::DeletePin(_) if has_failed && is_written => Evidence::NeedsReading,
             Step::DeleteList(id) => self.evidence_for_list(id),
             Step::DeletePin(Pin { target: Pinned::Plain(rule), .. }) if self.could_take_needed_rule(rule) => {
@@ -247,7 +246,7 @@ impl<'a> Plan<'a> {
             }
             // The rules that take over from this one must be there. Deleting other leftovers does not touch them.
             Step::DeletePin(Pin { target: Pinned::Range(..), .. }) if self.goal(address) != Goal::Nothing => {
-                needs_new_reading_if(since_reading.added.contains(&address))
+                needs_new_reading_if(self.planner.was_added(address))
             }
             // If the rule has gone meanwhile, this claim would add one, perhaps for a table that it never had.
             Step::AddPin(Pinned::Range(slot, _))
@@ -269,7 +268,7 @@ impl<'a> Plan<'a> {
             && !list.addresses.iter().any(|&address| self.could_take_needed_rule(PlainRule::lowest_of(address)));
         let evidence = if is_harmless {
             Evidence::NotNeeded
-        } else if list.addresses.iter().any(|address| self.planner.since_reading.written.contains(address)) {
+        } else if list.addresses.iter().any(|&address| self.planner.was_written(address)) {
             Evidence::NeedsReading
         } else {
             Evidence::InLastReading

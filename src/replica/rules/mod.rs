@@ -166,13 +166,13 @@ impl RuleWork {
     fn expectations(&mut self, desired: Desired) -> Vec<Expectation> {
         let failed = std::mem::take(&mut self.failed);
         let mut plan = self.planner.plan(desired.cnf);
-        let expect = |&address: &Ipv4Addr| {
+        let expect = |address| {
             // An address can be out of the backlog only because it was waiting for the others in its list.
             let is_done = self.backlog.get(address).is_none()
                 && plan.next_step(address, self.backoff.avoids_shared_lists(address)).is_none();
             Expectation { address, rules: self.planner.count_rules(address), is_done }
         };
-        self.planner.written().difference(&failed).map(expect).collect()
+        self.planner.written().filter(|address| !failed.contains(address)).map(expect).collect()
     }
 
     /// Asks the planner again about these addresses, and brings the report, the backlog and the scheduler up to date.
@@ -188,7 +188,7 @@ impl RuleWork {
             let known = self.backlog.get(address).map(|entry| entry.cause.clone());
             let cause = cause.or(known).unwrap_or_else(|| found.clone());
             let is_wanted = cnf.desire(address).is_some();
-            let was_written = self.planner.written().contains(&address);
+            let was_written = self.planner.was_written(address);
 
             // Where writes have had no effect, only a reading can show that one has.
             let has_no_effect = self.backoff.problem(address).is_some_and(|it| it.reason == Reason::WritesHaveNoEffect);

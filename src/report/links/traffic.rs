@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::{
-    api::node::{self, LinkTraffic, PortRange},
-    model::{Contender, Intent, Key, Paths, Ports, Protocol, Ranges, Table, Tracked, Traffic},
+    api::node::LinkTraffic,
+    model::{Contender, Intent, Key, Paths, PortRange, Ranges, Table, Tracked, Traffic},
 };
 
 /// One of a pod's attached applications.
@@ -38,15 +38,6 @@ pub struct PlannedLink {
     /// The applications that have some traffic in the link, whichever CNF they name.
     pub carries: Vec<Key>,
     pub traffic: Vec<LinkTraffic>,
-}
-
-fn port_range(Ports { protocol, numbers }: &Ports) -> PortRange {
-    let protocol = match protocol {
-        Protocol::Tcp => node::Protocol::Tcp,
-        Protocol::Udp => node::Protocol::Udp,
-        Protocol::Sctp => node::Protocol::Sctp,
-    };
-    PortRange { protocol, port: *numbers.start(), end_port: *numbers.end() }
 }
 
 impl LinkPlan {
@@ -91,7 +82,7 @@ fn entering(applications: &[Attached], won: &Ranges) -> (Vec<LinkTraffic>, Vec<K
     for Attached { intent, traffic, .. } in applications {
         let ranges = traffic.ranges().within(won);
         if !ranges.is_empty() {
-            let ports = traffic.attach.iter().flat_map(|attach| &attach.ports).map(port_range).collect();
+            let ports = traffic.attach.iter().flat_map(|attach| &attach.ports).copied().collect();
             by_ports.entry(ports).or_default().add(&ranges);
             carries.push(intent.application.clone());
         }

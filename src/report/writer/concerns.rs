@@ -20,6 +20,7 @@ pub fn of_new_term(queue: &mut Queue, state: &DesiredState) {
     ask(queue, Kind::Application, state.applications.keys());
     ask(queue, Kind::Route, state.routes.keys());
     ask_pods(queue, state.pods_where(Pod::is_gated), GATE_DELAY);
+    queue.repack();
 }
 
 pub fn of_change(queue: &mut Queue, change: &Change, state: &DesiredState) {

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::Key;
+use crate::model::{Key, repack};
 
 /// A write that has taken this long is waiting and not working, so it no longer counts against `MOST_WORKING`.
 const SLOW: Duration = Duration::from_millis(500);
@@ -115,6 +115,13 @@ impl Queue {
     /// The job runs once its lane has nothing that was asked for by a time.
     pub fn ask_when_idle(&mut self, job: Job) {
         self.lane(&job).backlog.insert(job.1);
+    }
+
+    /// Call after asking for every pod, which is done in order.
+    pub fn repack(&mut self) {
+        for lane in self.lanes.values_mut() {
+            repack(&mut lane.backlog);
+        }
     }
 
     /// The next job to look at. Call `start` if it turns out to need a write.
