@@ -3,12 +3,12 @@
 use std::net::Ipv4Addr;
 
 use lab::{
-    node::{APPLICATIONS, BRANCH, Edge, Flow, NODES, Pod, TwoNodes},
+    node::{APPLICATIONS, Answer, BRANCH, Edge, Flow, NODES, Pod, TwoNodes},
     until, until_it,
 };
 use serde_json::json;
 
-use crate::{ENDLESS, SHARED};
+use crate::{ENDLESS, SHARED, edit_web, explain};
 
 #[test]
 fn pods_go_by_the_wan_from_their_first_packet_and_through_a_rollout_and_a_dead_node_holds_up_no_deletion() {
@@ -36,6 +36,7 @@ fn pods_go_by_the_wan_from_their_first_packet_and_through_a_rollout_and_a_dead_n
 
     let pods = nodes.start_pods(NODES);
     nodes.is_attached();
+    explain_agrees_with_packets_at_each_fault_of_a_link(&nodes, &pods[0]);
     let flows = pods.each_ref().map(|pod| Flow::start(&nodes, pod));
     nodes.roll_out();
     let [on_first, on_second] = flows;
@@ -72,4 +73,35 @@ fn a_new_sandbox_with_the_old_address_waits_for_its_link(nodes: &TwoNodes, pod: 
     until("it sends again", || nodes.datagrams(&pod.name).len() > sent_before);
     assert!(nodes.datagrams(&pod.name).iter().all(|words| words[4..] == ["wan".into(), pod.address.to_string()]));
     crate::start_the_controller(nodes);
+}
+
+fn explain_agrees_with_packets_at_each_fault_of_a_link(nodes: &TwoNodes, pod: &Pod) {
+    let says = |state, reason| explain::says_of_link(nodes, &pod.name, &format!("{BRANCH}:7"), state, reason);
+    let is_sound = || {
+        says("ok", None);
+        pod.goes("wan", BRANCH, 7);
+        nodes.is_attached();
+    };
+    is_sound();
+
+    let replicas = nodes.replicas();
+    let cut = "nft 'table ip cut { chain drops { type filter hook input priority 0; udp dport 4790 drop; }; }'";
+    replicas.iter().for_each(|replica| _ = replica.shell(cut));
+    says("failed", Some("ProbesLost"));
+    assert!(matches!(pod.call(BRANCH, 7), Answer::Silence | Answer::Refused));
+    replicas.iter().for_each(|replica| _ = replica.shell("nft delete table ip cut"));
+    is_sound();
+
+    edit_web(nodes, json!({"ports": [{"port": 443}]}));
+    pod.goes("node", BRANCH, 7);
+    says("failed", Some("PortNotListed"));
+    edit_web(nodes, json!({"ports": null}));
+    is_sound();
+
+    // The link outlives its agent, and nothing is left that could tell so.
+    nodes.stop_agents();
+    says("unknown", Some("NoAgent"));
+    pod.goes("wan", BRANCH, 7);
+    nodes.start_agents();
+    is_sound();
 }

@@ -33,9 +33,24 @@ fn predicted(answer: &Value) -> Fate {
 #[track_caller]
 pub fn agrees(edge: &Edge, pod: &str, destination: &str, seen: Fate) {
     let expected = if edge.list(CONTROLLERS).is_empty() { Fate::Unknown } else { seen };
-    let ask = || -> Value {
-        let ran = edge.run("sdewan-sync", &["explain", pod, "--namespace=shop", "--to", destination, "-o=json"]);
-        serde_json::from_str(&ran.succeeds()).unwrap()
+    let what = format!("explain says {expected:?} of {pod} to {destination}");
+    until_it(&what, || ask(edge, pod, destination), |answer| predicted(answer) == expected);
+}
+
+/// Waits until `explain` gives an attached pod's link this state and reason. Only a sound link counts as steered.
+#[track_caller]
+pub fn says_of_link(edge: &Edge, pod: &str, destination: &str, state: &str, reason: Option<&str>) {
+    let is_expected = |answer: &Value| {
+        let link = &answer["hops"][0];
+        link["hop"] == "link"
+            && (link["state"].as_str(), link["reason"].as_str()) == (Some(state), reason)
+            && answer["steered"] == (state == "ok")
     };
-    until_it(&format!("explain says {expected:?} of {pod} to {destination}"), ask, |it| predicted(it) == expected);
+    let what = format!("explain says that the link of {pod} to {destination} is {state}, for the reason {reason:?}");
+    until_it(&what, || ask(edge, pod, destination), is_expected);
+}
+
+fn ask(edge: &Edge, pod: &str, destination: &str) -> Value {
+    let ran = edge.run("sdewan-sync", &["explain", pod, "--namespace=shop", "--to", destination, "-o=json"]);
+    serde_json::from_str(&ran.succeeds()).unwrap()
 }
