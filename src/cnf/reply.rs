@@ -17,8 +17,8 @@ const LARGEST_REPLY: usize = Reading::LARGEST_REPLY;
 const USUAL_REPLY: usize = 1 << 20;
 /// Longer replies than that take turns, so that many odd CNFs together cannot use up the memory.
 static LONG_REPLIES: Semaphore = Semaphore::const_new(4);
-/// Replies over this size take brief turns, so that many replicas that are read at once are not all in memory at once.
-const SMALL_REPLY: usize = 8 << 10;
+/// Large replies take brief turns, so that many replicas that are read at once are not all in memory at once. The turn
+/// is taken before any of the body, since the connection's buffer grows with each part that is read.
 static BRIEF_TURNS: Semaphore = Semaphore::const_new(4);
 /// A reply that takes longer goes on without its turn, so that a slow CNF holds up no other.
 const BRIEF_TURN: Duration = Duration::from_millis(100);
@@ -33,14 +33,17 @@ pub struct Reply {
 
 impl Reply {
     /// `label` names the request in an error.
-    pub async fn receive(request: RequestBuilder, label: String) -> Result<Self, Error> {
+    pub async fn receive(request: RequestBuilder, label: String, is_large: bool) -> Result<Self, Error> {
         let mut response = request.send().await?;
         let headers = std::mem::take(response.headers_mut());
         let mut reply = Self { request: label, status: response.status(), headers, body: Vec::new(), turn: None };
         let cut_short = |reply: &Self, error: reqwest::Error| {
             if error.is_timeout() { error.into() } else { reply.nonsense("breaks off before its end") }
         };
-        let mut brief_turn = None;
+        let mut brief_turn = match is_large {
+            true => Some((BRIEF_TURNS.acquire().await, Instant::now() + BRIEF_TURN)),
+            false => None,
+        };
         loop {
             let next = match &brief_turn {
                 Some((_, end)) => timeout_at(*end, response.chunk()).await,
@@ -51,9 +54,6 @@ impl Reply {
                 continue;
             };
             let Some(chunk) = chunk.map_err(|error| cut_short(&reply, error))? else { break };
-            if (reply.body.len()..reply.body.len() + chunk.len()).contains(&SMALL_REPLY) {
-                brief_turn = Some((BRIEF_TURNS.acquire().await, Instant::now() + BRIEF_TURN));
-            }
             if reply.body.len() + chunk.len() > LARGEST_REPLY {
                 return Err(reply.nonsense(&format!("is longer than {} MiB", LARGEST_REPLY >> 20)));
             }

@@ -223,7 +223,7 @@ impl Session {
             (_, &Method::GET) => ("read", format!("GET {path}")),
             _ => ("write", format!("{method} {path}")),
         };
-        let reply = Reply::receive(request, label).await;
+        let reply = Reply::receive(request, label, is_large).await;
         if let (Some(length), Ok(reply)) = (expected_length, &reply) {
             length.store(reply.body.len(), Relaxed);
         }
