@@ -305,7 +305,8 @@ impl Machine {
         if let Some(list) = self.rules.empty_list(desired, now).filter(|_| self.reads.is_fresh(now)) {
             return Some(write(list, Purpose::Tidy));
         }
-        let is_readings_turn = self.wants_reading(now) && self.reads.may_go_first(now);
+        let is_readings_turn =
+            self.wants_reading(now) && self.reads.may_go_first(now) && !self.jobs.is_interactive_due();
         if !is_readings_turn {
             if let Some(request) = self.take_turn(desired, now) {
                 return Some(request);

@@ -20,6 +20,8 @@ use strum::EnumCount;
 const DUE: f64 = 0.05;
 /// Bounds both the run that a share gets after a slow request, and the wait that its own slow request costs it.
 const MOST_OWED: f64 = 2.0;
+/// Shares, bulk jobs and the caller's own requests could otherwise all have their turns ahead of one interactive job.
+const MOST_PASSED_OVER: usize = 2;
 
 /// How a job is to be served.
 #[derive(Clone, Copy, Debug, EnumCount, PartialEq)]
@@ -27,6 +29,7 @@ pub enum Class {
     /// Goes ahead of everything, but lets one interactive request through after each of its own.
     Critical,
     /// Someone is waiting for this one job. It takes turns with `Bulk`, and the two get the time that is not owed.
+    /// Once two requests in a row have passed it over, only `Critical` goes ahead of it.
     Interactive,
     /// One of many jobs that came at once.
     Bulk,
@@ -83,6 +86,8 @@ pub struct Scheduler<Job, Owner> {
     background: Share,
     /// The classes that have had a turn, the most recent last.
     served: Vec<Class>,
+    /// How many requests in a row have ended while an interactive job was waiting.
+    passed_over: usize,
 }
 
 impl<Job, Owner> Default for Scheduler<Job, Owner> {
@@ -92,6 +97,7 @@ impl<Job, Owner> Default for Scheduler<Job, Owner> {
             cleanup: Share::default(),
             background: Share::default(),
             served: Vec::new(),
+            passed_over: 0,
         }
     }
 }
@@ -133,7 +139,10 @@ impl<Job: Copy, Owner: Clone + Eq + Hash> Scheduler<Job, Owner> {
     /// Call after every request, with its ticket if it was a job's turn. The owner then goes behind the others.
     pub fn end_turn(&mut self, turn: Option<&Ticket<Owner>>, took: Duration, is_cleanup_overdue: bool) {
         let class = turn.map(|ticket| ticket.class);
-        let seconds = took.as_secs_f64();
+        let is_interactive = class == Some(Class::Interactive);
+        // A turn that could wait no longer earns the shares nothing, or they could stay due for good and starve `Bulk`.
+        let seconds = if is_interactive && self.is_interactive_due() { 0.0 } else { took.as_secs_f64() };
+        self.passed_over = if is_interactive || !self.has(Class::Interactive) { 0 } else { self.passed_over + 1 };
         // To earn half a second for each second of waiting is to get a third of the time, and so on.
         if !CLEANUPS.iter().any(|&class| self.has(class)) {
             self.cleanup = Share::default();
@@ -176,6 +185,11 @@ impl<Job: Copy, Owner: Clone + Eq + Hash> Scheduler<Job, Owner> {
         upcoming
     }
 
+    /// Whether an interactive job has waited long enough, so that the caller should make no request of its own first.
+    pub fn is_interactive_due(&self) -> bool {
+        self.passed_over >= MOST_PASSED_OVER && self.has(Class::Interactive)
+    }
+
     pub fn has_jobs_of(&self, owner: &Owner) -> bool {
         self.queues.iter().any(|queue| queue.jobs.contains_key(owner))
     }
@@ -191,6 +205,9 @@ impl<Job: Copy, Owner: Clone + Eq + Hash> Scheduler<Job, Owner> {
             order.push(Class::Interactive);
         }
         order.push(Class::Critical);
+        if self.is_interactive_due() {
+            order.push(Class::Interactive);
+        }
         if self.background.is_due() {
             order.push(Class::Background);
         }
@@ -254,6 +271,30 @@ mod tests {
                 "{first:?} {second:?}"
             );
         }
+    }
+
+    #[test]
+    fn an_interactive_job_waits_for_two_requests_at_most_and_starves_no_class() {
+        let jobs = [(Interactive, 1, 'i', 40), (Bulk, 1, 'b', 40), (Cleanup, 1, 'c', 40), (Background, 1, 'g', 40)];
+        for is_overdue in [false, true] {
+            let order = served(&jobs, is_overdue);
+            let while_it_waits = &order[..order.rfind('i').unwrap()];
+            assert!(while_it_waits.split('i').all(|others| others.len() <= 2), "{order}");
+            assert!(order[..30].matches('c').count() >= 8, "{order}");
+            assert!(order.as_bytes()[..60].chunks(20).all(|it| it.contains(&b'b') && it.contains(&b'g')), "{order}");
+        }
+    }
+
+    #[test]
+    fn the_callers_own_requests_count_as_passing_over() {
+        let mut scheduler = Scheduler::default();
+        scheduler.end_turn(None, Duration::ZERO, false);
+        scheduler.push('a', Interactive, 1);
+        let is_due = [(); 2].map(|()| {
+            scheduler.end_turn(None, Duration::ZERO, false);
+            scheduler.is_interactive_due()
+        });
+        assert_eq!(is_due, [false, true]);
     }
 
     #[test]
