@@ -140,8 +140,9 @@ impl<Job: Copy, Owner: Clone + Eq + Hash> Scheduler<Job, Owner> {
     pub fn end_turn(&mut self, turn: Option<&Ticket<Owner>>, took: Duration, is_cleanup_overdue: bool) {
         let class = turn.map(|ticket| ticket.class);
         let is_interactive = class == Some(Class::Interactive);
-        // A turn that could wait no longer earns the shares nothing, or they could stay due for good and starve `Bulk`.
-        let seconds = if is_interactive && self.is_interactive_due() { 0.0 } else { took.as_secs_f64() };
+        // If a turn that was taken out of order earned the shares time, they could stay due for good and starve `Bulk`.
+        let earns_nothing = is_interactive && self.is_interactive_due() && self.has(Class::Bulk);
+        let seconds = if earns_nothing { 0.0 } else { took.as_secs_f64() };
         self.passed_over = if is_interactive || !self.has(Class::Interactive) { 0 } else { self.passed_over + 1 };
         // To earn half a second for each second of waiting is to get a third of the time, and so on.
         if !CLEANUPS.iter().any(|&class| self.has(class)) {
@@ -283,6 +284,19 @@ mod tests {
             assert!(order[..30].matches('c').count() >= 8, "{order}");
             assert!(order.as_bytes()[..60].chunks(20).all(|it| it.contains(&b'b') && it.contains(&b'g')), "{order}");
         }
+    }
+
+    #[test]
+    fn overdue_cleanup_keeps_its_half_where_it_takes_two_turns_for_each_interactive_one() {
+        let mut scheduler = Scheduler::default();
+        scheduler.push('i', Interactive, 1);
+        scheduler.push('c', Cleanup, 1);
+        let turn = |_| {
+            let (job, ticket) = scheduler.next().unwrap();
+            scheduler.end_turn(Some(&ticket), Duration::from_millis(if job == 'i' { 200 } else { 100 }), true);
+            job
+        };
+        assert_eq!(String::from_iter((0..9).map(turn)), "icciccicc");
     }
 
     #[test]
